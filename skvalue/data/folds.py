@@ -1,0 +1,51 @@
+"""Cross-fitting folds in which no row is judged by itself, its copies or its group."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.model_selection import check_cv
+
+DEFAULT_FOLDS = 5
+MAX_CONFLICT = 0.15  # equal rows whose labels differ more often than this are separate observations, not copies
+MIN_DISTINCT = 10  # with fewer distinct rows, a model that has not seen a row's equals knows nothing about it
+
+
+def linked_rows(hashes: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Number the units that must stay together: the user's groups, joined wherever they share a copied row."""
+    copies, distinct = pd.factorize(hashes)
+    first = np.unique(copies, return_index=True)[1]
+    n_repeats = len(y) - len(distinct)
+    if (y != y[first[copies]]).sum() > MAX_CONFLICT * n_repeats or len(distinct) < MIN_DISTINCT:
+        copies = pd.factorize(hashes if n_repeats < len(y) / 4 else np.arange(len(y)))[0]
+    if groups is None:
+        return copies
+    nodes = copies.max() + 1 + groups
+    graph = sparse.coo_array((np.ones(len(y)), (copies, nodes)), shape=(nodes.max() + 1,) * 2)
+    units = pd.factorize(connected_components(graph, directed=False)[1][copies])[0]
+    # Common rows can chain most groups into one unit, which no fold could hold out.
+    return units if np.bincount(units).max() <= max(len(y) / 2, np.bincount(groups).max()) else groups
+
+
+def deal(units: np.ndarray, strata: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:
+    """Give each row a fold: whole units, shuffled, dealt out in turn within each stratum."""
+    _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    order = np.lexsort((rng.random(len(first)), strata[first]))
+    folds = np.empty(len(first), int)
+    folds[order] = np.arange(len(first)) % n_folds
+    return folds[unit_of_row]
+
+
+def hold_out_each(folds: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
+
+
+def given_splits(cv: Any, X: Any, y: np.ndarray, groups: Any) -> list[tuple[np.ndarray, np.ndarray]] | None:
+    """Return the splits of a user's splitter or iterable, or None when ``cv`` leaves them to skvalue."""
+    if cv is None or isinstance(cv, Integral):
+        return None
+    positions = np.arange(len(y))
+    return [(positions[train], positions[test]) for train, test in check_cv(cv).split(X, y, groups)]

@@ -1,0 +1,99 @@
+"""Row operations on arrays, sparse matrices, pandas and polars frames, and lists."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from skvalue._sklearn import num_samples, safe_indexing
+
+
+def is_polars(X: Any) -> bool:
+    return type(X).__module__.startswith("polars")
+
+
+def indexable(X: Any) -> Any:
+    """Return X in a form whose rows can be selected, without a copy where it already is."""
+    if sparse.issparse(X):
+        return X.tocsr()
+    if isinstance(X, list | pd.DataFrame | pd.Series) or is_polars(X):
+        return X
+    return np.asarray(X)
+
+
+def take(X: Any, rows: np.ndarray) -> Any:
+    """Select rows by position, keeping the container."""
+    return X[rows] if isinstance(X, np.ndarray) else safe_indexing(X, rows)
+
+
+def join(top: Any, bottom: Any) -> Any:
+    """Stack two tables in the container of the first."""
+    if sparse.issparse(top):
+        return sparse.vstack([top, sparse.csr_array(bottom)], format="csr")
+    if isinstance(top, pd.DataFrame | pd.Series):
+        return pd.concat([top, bottom])
+    if is_polars(top):
+        return top.clone().extend(bottom)
+    return [*top, *bottom] if isinstance(top, list) else np.concatenate([top, bottom])
+
+
+def is_per_row(value: Any, n_rows: int) -> bool:
+    """Tell whether a fit argument holds one entry for each row."""
+    sized = isinstance(value, list) or len(getattr(value, "shape", ())) > 0
+    return sized and num_samples(value) == n_rows
+
+
+def take_params(params: Mapping[str, Any], n_rows: int, rows: np.ndarray) -> dict[str, Any]:
+    """Select rows of the per-row arguments; held-out data and other arguments pass unchanged."""
+    held_out = ("X_val", "y_val", "sample_weight_val", "eval_set")
+    return {
+        name: take(indexable(value), rows) if is_per_row(value, n_rows) and not name.endswith(held_out) else value
+        for name, value in params.items()
+    }
+
+
+def row_index(X: Any, y: Any) -> pd.Index:
+    """Return X's index, else y's, else positions."""
+    for table in (X, y):
+        if isinstance(table, pd.DataFrame | pd.Series):
+            return table.index
+    return pd.RangeIndex(num_samples(X))
+
+
+def column(values: Any, name: str, n_rows: int) -> np.ndarray:
+    """Return a per-row argument as a vector, read by position."""
+    vector = np.asarray(values)
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        vector = vector[:, 0]
+    if vector.shape != (n_rows,):
+        raise ValueError(
+            f"{name} has shape {vector.shape} but there are {n_rows} rows: these are inconsistent numbers of "
+            f"samples. Pass {name} as a 1d array with one entry for each row."
+        )
+    if pd.isna(vector).any():
+        raise ValueError(f"Input {name} contains NaN or missing entries. Fill them in or drop those rows.")
+    return vector
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """Return the user's weights as floats, or ones."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = column(sample_weight, "sample_weight", n_rows).astype(float)
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise ValueError("sample_weight has negative or infinite entries. Pass finite weights of zero or more.")
+    if not weights.any():
+        raise ValueError("sample_weight is all zero. Give at least one row a weight above zero.")
+    return weights
+
+
+def check_mask(mask: Any, name: str, n_rows: int) -> np.ndarray:
+    """Return booleans or 0/1 integers as a boolean mask; None marks no row."""
+    if mask is None:
+        return np.zeros(n_rows, bool)
+    vector = column(mask, name, n_rows)
+    if not np.isin(vector, (0, 1)).all():
+        raise ValueError(f"{name} must be a mask of booleans or 0/1, one for each row, and not a list of positions.")
+    return vector.astype(bool)

@@ -1,0 +1,117 @@
+"""Telling class labels from numeric targets, and encoding both."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skvalue.data.rows import column
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
+
+
+def read_target(y: Any, name: str, n_rows: int) -> np.ndarray:
+    """Return a target as a vector in its most specific dtype."""
+    if y is None:
+        raise ValueError(f"fit requires {name} to be passed, but the target {name} is None.")
+    vector = column(y, name, n_rows)
+    if vector.dtype == object:
+        specific = pd.Series(vector).infer_objects()
+        if specific.dtype.kind in "biuf":
+            vector = specific.to_numpy()
+        elif pd.api.types.infer_dtype(vector).startswith("mixed"):
+            raise ValueError(f"{name} mixes strings and numbers. Convert it to one type.")
+    if vector.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold labels or real numbers.")
+    if vector.dtype.kind == "f" and np.isinf(vector).any():
+        raise ValueError(f"Input {name} contains infinity. Replace those targets or drop their rows.")
+    return vector
+
+
+def infer_task(y: np.ndarray) -> str:
+    """Guess the task. Whole numbers are classes unless they are spread like prices or tail off like counts."""
+    if y.dtype.kind not in "iuf":
+        return CLASSIFICATION
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) <= 2:
+        return CLASSIFICATION
+    if (values % 1 != 0).any():
+        return REGRESSION
+    has_gaps = float(values[-1]) - float(values[0]) > 2 * len(values)
+    seldom_repeats = len(values) > 10 and len(values) > len(y) / 4
+    spread = has_gaps and (y.dtype.kind == "f" or len(values) > 20 or np.median(counts) < 3)
+    tails_off = len(values) >= 6 and counts[-1] <= 5 and counts[-3:].sum() <= counts.max() / 2
+    return REGRESSION if seldom_repeats or spread or tails_off else CLASSIFICATION
+
+
+@dataclass
+class TargetCodec:
+    """Maps labels to 0..k-1, or numeric targets to a unit scale.
+
+    ``classes`` is None in regression.
+    """
+
+    classes: np.ndarray | None = None
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def fit(cls, y: np.ndarray, task: str) -> "TargetCodec":
+        if task == CLASSIFICATION:
+            classes = np.unique(y)
+            if y.dtype.kind == "f" and len(classes) > 2 and (classes % 1 != 0).any():
+                raise ValueError("Unknown label type: y is continuous. Use a regressor, or task='regression'.")
+            return cls(classes)
+        numbers = cls().encode(y)
+        return cls(None, float(numbers.mean()), float(numbers.std()) or 1.0)
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes; 0 in regression."""
+        return 0 if self.classes is None else len(self.classes)
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        """Return class codes, or the targets as floats on their own scale."""
+        if self.classes is None:
+            if y.dtype.kind not in "biuf":
+                raise ValueError("y is not numeric, so it cannot be a regression target. Use task='classification'.")
+            return y.astype(float)
+        codes = pd.Index(self.classes).get_indexer(y)
+        if (codes < 0).any():
+            raise ValueError(
+                f"y has classes that were not seen in fit: {np.unique(y[codes < 0]).tolist()}. "
+                "Drop those rows, or fit on data that holds every class."
+            )
+        return codes
+
+    def decode(self, y: np.ndarray) -> np.ndarray:
+        return y if self.classes is None else self.classes[y]
+
+    def matrix(self, y: np.ndarray) -> np.ndarray:
+        """Return encoded targets as float32 columns: one-hot, or a single standardised one."""
+        if self.classes is None:
+            return ((y - self.centre) / self.scale).astype(np.float32)[:, None]
+        return np.eye(self.n_classes, dtype=np.float32)[y]
+
+    def strata(self, y: np.ndarray, n_bins: int = 10) -> np.ndarray:
+        """Return class codes, or quantile bins of a numeric target."""
+        if self.classes is not None:
+            return y
+        return np.searchsorted(np.unique(np.quantile(y, np.linspace(0, 1, n_bins + 1)[1:-1])), y)
+
+
+class TamedTarget:
+    """Standardises a numeric target, linearly in its bulk and ever more slowly in its tails."""
+
+    def __init__(self, y: np.ndarray) -> None:
+        self.middle = float(np.median(y))
+        distances = np.abs(y - self.middle)
+        self.unit = float(np.median(distances[distances > 0])) * 4 if distances.any() else 1.0
+        self.centre, self.scale = 0.0, 1.0
+        tamed = self(y)
+        bulk = np.clip(tamed, *np.quantile(tamed, [0.1, 0.9]))
+        self.centre, self.scale = float(bulk.mean()), max(1.2 * float(bulk.std()), float(tamed.std()) / 3) or 1.0
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        return (np.arcsinh(np.arcsinh((y - self.middle) / self.unit)) - self.centre) / self.scale

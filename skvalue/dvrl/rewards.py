@@ -1,0 +1,119 @@
+"""Playing the selection policy, and estimating the gradient of its reward."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from skvalue.data import Problem, Split
+from skvalue.utility.base import Utility
+from skvalue.utility.batched import BatchedUtility
+from skvalue.utility.choice import make_utility
+from skvalue.utility.probe import judge_weights
+
+SHIFT_PENALTY = 2.0  # under shift, a predictor that cannot interpolate lets every row's weight count
+NUDGE = 0.01  # the judges' share of the training weight when the reward's slope is measured
+HELD_OUT_DRAWS = 6  # a score that is not a mean over rows gets its standard error from this many draws
+
+
+def score_function(draws: np.ndarray, chances: np.ndarray, advantages: np.ndarray) -> np.ndarray:
+    """The REINFORCE estimate of the reward's gradient for each selection logit."""
+    return advantages @ (draws - chances) / len(draws)
+
+
+def against_the_others(rewards: np.ndarray) -> np.ndarray:
+    """Each draw's reward over the mean of the other draws."""
+    return (rewards - rewards.mean()) * len(rewards) / (len(rewards) - 1)
+
+
+class ScoreReward:
+    """The reward is any score of any estimator, fitted to the drawn rows."""
+
+    extra_fits, fits_a_check = 1, HELD_OUT_DRAWS
+
+    def __init__(self, problem: Problem, utility: Any, n_draws: int) -> None:
+        self.problem, self.utility, self.n_draws = problem, utility, n_draws
+        self.baseline: float | None = None
+        self.groups = np.zeros(len(problem.y), int)  # the exploration penalty holds within each of these
+
+    def play(self, draws: np.ndarray, chances: np.ndarray, split: Split) -> tuple[float, np.ndarray]:
+        """Return the mean reward of the draws, and its gradient for each logit."""
+        rewards = self.utility(draws, split)
+        if len(draws) > 1:
+            return rewards.mean(), score_function(draws, chances, against_the_others(rewards))
+        if self.baseline is None:  # the published baseline: the score with every row
+            self.baseline = self.utility(np.ones_like(draws), split)[0]
+        return rewards[0], score_function(draws, chances, rewards - self.baseline)
+
+    def held_out(self, chances: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
+        """Return scores on the judges and their weights. Two calls pair up, entry by entry."""
+        # The same thresholds every time, so that two policies differ only where their probabilities do.
+        thresholds = np.random.default_rng(self.problem.seed).random((HELD_OUT_DRAWS, len(chances)))
+        return self.utility(thresholds < chances, split), np.ones(HELD_OUT_DRAWS)
+
+
+class LossReward(ScoreReward):
+    """The reward is minus the held-out loss of a batched linear model, with class shares and total weight fixed.
+
+    That reward has a slope in each row's weight. Its linear part is differentiated exactly and REINFORCE estimates
+    the rest, shrunk where its noise would swamp the exact part. That needs far fewer draws.
+    """
+
+    extra_fits, fits_a_check = 2, 1
+
+    def __init__(self, problem: Problem, utility: BatchedUtility, n_draws: int, marginal: Any) -> None:
+        super().__init__(problem, utility, n_draws)
+        self.class_shares, self.right = marginal.class_shares, np.where(problem.known, 1, expit(marginal.fitted.right))
+        self.groups = problem.y if problem.n_classes else self.groups
+        self.start: Any = None
+
+    def _factors(self, selections: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each selection, the factor of each row that restores its class's weight; and the rows' classes."""
+        y = self.groups[rows]
+        shares = self.class_shares if self.problem.n_classes and self.class_shares is not None else np.bincount(y) / len(y)
+        totals = np.stack([np.bincount(y, selection, len(shares)) for selection in selections])
+        return (len(self.problem.pool) * shares / np.maximum(totals, 1))[:, y], y
+
+    def _judges(self, judges: np.ndarray) -> np.ndarray:
+        weights = judge_weights(self.problem, judges, self.class_shares) * self.right[judges] + 1e-12
+        weights = weights * np.asarray(self.problem.params_for(judges).get("sample_weight", 1))
+        return weights / weights.sum()
+
+    def play(self, draws: np.ndarray, chances: np.ndarray, split: Split) -> tuple[float, np.ndarray]:
+        selections = np.vstack([chances, chances, draws])
+        factors, y = self._factors(selections, split.train)
+        rows, shares, nudge = np.r_[split.train, split.judges], self._judges(split.judges), NUDGE * len(self.problem.pool)
+        weights = np.hstack([selections * factors, np.zeros((len(selections), len(shares)))])
+        # Training a little on the judges lowers a row's loss by as much as that row's weight would lower theirs.
+        weights[1, len(chances) :] = nudge * shares / self.problem.weights[split.judges]
+        models = self.utility.fit(weights, Split(rows, split.judges), self.start)
+        self.start, losses = models.coefficients[0], models.losses(rows)
+        slopes = ((losses[0] - losses[1])[: len(chances)] * self.problem.weights[split.train]) / nudge
+        slopes -= (np.bincount(y, slopes * chances) / np.maximum(np.bincount(y, chances), 1e-9))[y]
+        slopes *= factors[0]
+        rewards = -losses[2:, len(chances) :] @ shares
+        rest = against_the_others(rewards - (draws - chances) @ slopes)
+        exact, sampled = slopes * chances * (1 - chances), score_function(draws, chances, rest)
+        return rewards.mean(), exact + sampled * (exact @ exact) / (exact @ exact + sampled @ sampled + 1e-300)
+
+    def held_out(self, chances: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
+        weights = chances * self._factors(chances[None], split.train)[0]
+        return -self.utility.fit(weights, split, self.start).losses(split.judges)[0], self._judges(split.judges)
+
+
+def make_reward(
+    problem: Problem, marginal: Any, estimator: Any, scoring: Any, n_draws: int | None, n_jobs: int | None, device: Any
+) -> ScoreReward:
+    is_loss = scoring is None and (estimator is None or hasattr(estimator, "predict_proba") or not problem.n_classes)
+    if is_loss:
+        problem = problem.tamed if estimator is None else problem
+        scoring = "neg_log_loss" if problem.n_classes else "neg_mean_squared_error"
+    if estimator is None and marginal.is_shifted:
+        utility: Utility = BatchedUtility(problem, None, scoring, device, SHIFT_PENALTY)
+    else:
+        utility = make_utility(problem, estimator, scoring, n_jobs=n_jobs, device=device)
+    if not isinstance(utility, BatchedUtility):
+        return ScoreReward(problem, utility, n_draws or 8)
+    if is_loss and n_draws != 1:
+        return LossReward(problem, utility, n_draws or 4, marginal)
+    return ScoreReward(problem, utility, n_draws or 32)

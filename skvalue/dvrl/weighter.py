@@ -1,0 +1,239 @@
+"""The DVRL estimator."""
+
+import time
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from skvalue._sklearn import Interval, StrOptions
+from skvalue.base import COUNT, POSITIVE, REFIT_CONSTRAINTS, BaseValuator, Weighing
+from skvalue.data import Problem
+from skvalue.data.features import CHUNK_ROWS, fingerprints
+
+RAMP = 0.6, 0.9  # a label this likely to be right has no weight, and full weight; a wrong row costs more than a lost one
+NEGLIGIBLE = 0.05  # a selection probability below this share of the top ones gives no weight
+
+
+class DVRLWeighter(BaseValuator):
+    """Weight rows by a selection policy that is trained on a validation reward (DVRL).
+
+    A network gives each row a probability of being selected. It starts from cross-fitted evidence about the row's
+    label and domain, and follows the policy gradient of a predictor's held-out score for as long as that helps.
+
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        The predictor in the loop, refitted on each draw. None is a fast built-in linear model.
+    scoring : str or callable, default=None
+        The reward: any scikit-learn scorer, or ``"neg_root_mean_squared_percentage_error"``. None is the log loss
+        or the squared error, and accuracy for a classifier without probabilities.
+    network : tuple of int, torch module or skorch net, default=(64, 16)
+        The hidden widths of the value network, or your own. That maps a float32 matrix (encoded features, then
+        label, then marginal information) to one logit a row; ``torch.nn.LazyLinear`` spares you the width.
+    marginal : {"evidence", "validation"}, default="evidence"
+        The marginal information. "validation" is the published form: the errors of a predictor trained on the
+        validation rows, a policy that starts at one half, and its probabilities as the weights.
+    n_draws : int, default=None
+        Selections drawn at each step, each baselined on the others. One draw is baselined, as published, on the
+        score with all rows. None is 4 for the default reward of a linear predictor, 32 for its other rewards, and 8
+        for an estimator that has to be refitted.
+    batch_size : int, default=2000
+        Rows offered to the policy at each step.
+    learning_rate : float, default=0.01
+        Of Adam. A skorch net keeps its own optimiser.
+    exploration_weight : float, default=1000
+        Of the penalty on a mean probability outside 0.1 to 0.9.
+    max_iter : int, default=200
+        The most policy-gradient steps. With 0 the values are the marginal information alone.
+    n_iter_no_change : int or None, default=15
+        Stop after this many steps without a gain on held-out judges, and keep the policy only if it clearly beats
+        its start there. None trains for ``max_iter`` steps against every judge and keeps the result.
+    max_fits : int, default=None
+        The most fits of the predictor.
+    max_time : float, default=None
+        Seconds after which no further step starts.
+    cv : int, splitter or iterable of splits, default=None
+        How rows are held out from the models that judge them. None or an int uses shuffled, stratified folds and
+        leave-one-out formulas that keep groups and copies together; a splitter binds every model.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimator``, else y.
+    n_jobs : int, default=None
+        Workers for the forest and for refits of ``estimator``. Torch keeps its own thread setting.
+    device : str or torch.device, default="cpu"
+        Where the network and the batched solvers run.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    values_ : ndarray of shape (n_samples,)
+        Selection probabilities. :class:`~skvalue.base.BaseValuator` has the other shared attributes.
+    history_ : DataFrame
+        One line a step: the mean ``reward`` of the draws, the ``held_out`` reward where it was checked, and the
+        ``mean_probability``.
+    policy_used_ : bool
+        Whether the trained policy was kept. If not, the values are those that it started from.
+    shifted_ : bool
+        Whether the reference rows were found to come from another domain.
+    net_ : skorch.NeuralNet
+        The value network, on the CPU.
+
+    References
+    ----------
+    Yoon, Arik and Pfister, "Data Valuation using Reinforcement Learning", ICML 2020.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from skvalue import DVRLWeighter
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> y[::10] = 1 - y[::10]
+    >>> weighter = DVRLWeighter(random_state=0).fit(X, y)
+    >>> bool(weighter.flagged_[::10].mean() > 0.85)
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **BaseValuator._parameter_constraints,
+        **REFIT_CONSTRAINTS,
+        "network": "no_validation",
+        "marginal": [StrOptions({"evidence", "validation"})],
+        "n_draws": [COUNT, None],
+        "batch_size": [COUNT],
+        "learning_rate": [POSITIVE],
+        "exploration_weight": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "n_iter_no_change": [COUNT, None],
+        "max_fits": [COUNT, None],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        scoring: Any = None,
+        network: Any = (64, 16),
+        marginal: str = "evidence",
+        n_draws: int | None = None,
+        batch_size: int = 2000,
+        learning_rate: float = 0.01,
+        exploration_weight: float = 1000.0,
+        max_iter: int = 200,
+        n_iter_no_change: int | None = 15,
+        max_fits: int | None = None,
+        max_time: float | None = None,
+        cv: Any = None,
+        task: str = "auto",
+        n_jobs: int | None = None,
+        device: Any = "cpu",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.scoring = scoring
+        self.network = network
+        self.marginal = marginal
+        self.n_draws = n_draws
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.exploration_weight = exploration_weight
+        self.max_iter = max_iter
+        self.n_iter_no_change = n_iter_no_change
+        self.max_fits = max_fits
+        self.max_time = max_time
+        self.cv = cv
+        self.task = task
+        self.n_jobs = n_jobs
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _value(self, problem: Problem) -> np.ndarray:
+        from skvalue.dvrl.marginal import EvidenceMarginal, ValidationMarginal
+        from skvalue.dvrl.network import build_net
+        from skvalue.dvrl.rewards import make_reward
+        from skvalue.dvrl.training import Trainer, network_inputs
+        from skvalue.utility.nets import seeded
+
+        deadline = time.perf_counter() + (self.max_time or np.inf)
+        self._model: EvidenceMarginal | ValidationMarginal = (
+            EvidenceMarginal(problem, self.n_jobs, self.device)
+            if self.marginal == "evidence"
+            else ValidationMarginal(problem, self.device)
+        )
+        marginal = self._model.fitted
+        reward = make_reward(problem, self._model, self.estimator, self.scoring, self.n_draws, self.n_jobs, self.device)
+        width = network_inputs(problem.codec, problem.embedding[:1], problem.y[:1], marginal.columns[:1]).shape[1]
+        with seeded(problem.seed, self.device):
+            settings = self.learning_rate, self.exploration_weight, self.device
+            self.net_ = build_net(self.network, width, marginal.columns.shape[1], *settings)
+            limits = self.max_iter, self.max_fits or np.inf, deadline
+            trainer = Trainer(problem, marginal, reward, self.net_, self.batch_size, *limits, self.verbose)
+            self.policy_used_ = trainer.run(self.n_iter_no_change, self._model.is_shifted)
+        reward.utility.warn_of_failures()
+        self.history_ = pd.DataFrame(trainer.history, columns=["reward", "held_out", "mean_probability"])
+        self.history_.index = pd.RangeIndex(1, len(self.history_) + 1, name="iteration")
+        self.n_iter_, self.n_fits_ = len(self.history_), reward.utility.n_fits
+        self.shifted_, self._keeps_shares = self._model.is_shifted, self.scoring is None or not self.policy_used_
+        values = self._probabilities(problem.codec, problem.embedding, problem.y, marginal)
+        self.net_.module_.cpu()
+        self.net_.device = "cpu"
+        self.net_.initialize_optimizer()
+        self._encoder = problem.encoder
+        seen = pd.Series(values[problem.pool], [problem.hashes[problem.pool], problem.y[problem.pool]])
+        self._seen = seen[~seen.index.duplicated()]
+        return values[problem.pool]
+
+    def _probabilities(self, codec: Any, embedding: np.ndarray, y: np.ndarray, marginal: Any) -> np.ndarray:
+        from skvalue.dvrl.network import network_output
+        from skvalue.dvrl.training import capped, network_inputs
+
+        logits = marginal.start.copy()
+        for start in range(0, len(y) * self.policy_used_, CHUNK_ROWS):
+            rows = slice(start, start + CHUNK_ROWS)
+            change = network_output(self.net_, network_inputs(codec, embedding[rows], y[rows], marginal.columns[rows]))
+            # The policy was trained from capped logits; a trace of the rest still orders the rows that it ties.
+            logits[rows] = change + 0.99 * capped(logits[rows]) + 0.01 * logits[rows]
+        return np.asarray(expit(logits))
+
+    def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
+        if self.marginal == "validation":
+            return Weighing(values + 1e-12, values < 0.5)
+        right = expit(self._model.fitted.right[problem.pool])
+        weights = unfitted = np.clip((right - RAMP[0]) / (RAMP[1] - RAMP[0]), 0, 1)
+        # Agreement with a model of the reference teaches nothing new to a model that trains on those very rows.
+        if self.policy_used_ or (self.shifted_ and problem.X_val is not None):
+            classes = problem.y[problem.pool] if problem.n_classes and self._keeps_shares else np.zeros(len(values))
+            tops = pd.Series(values).groupby(classes).transform("quantile", 0.95).to_numpy()
+            weights = np.where((values > NEGLIGIBLE * tops) & (weights > 0), values, 0)
+        if not weights.any():  # nothing can be told apart, so nothing is dropped
+            weights = np.ones(len(values))
+        if problem.n_classes and self._keeps_shares and weights.mean() < 0.99:
+            y, user = problem.y[problem.pool], problem.weights[problem.pool]
+            totals = np.bincount(y, weights * user, problem.n_classes)
+            weights = weights * (self._model.class_shares / np.maximum(totals, 1e-12))[y]
+        return Weighing(weights, weights == 0, unfitted + 1e-9)
+
+    def value_samples(self, X: Any, y: Any) -> np.ndarray:
+        """Value rows without refitting.
+
+        Parameters
+        ----------
+        X, y
+            New rows, in the form given to :meth:`fit`. A copy of a training row gets that row's held-out value.
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples,)
+        """
+        table, y = self._read_new(X, y)
+        features = self._encoder.transform(table)
+        embedding = self._encoder.embed(features)
+        values = self._probabilities(self._codec, embedding, y, self._model.of_new(features, embedding, y))
+        seen = self._seen.reindex(pd.MultiIndex.from_arrays([fingerprints(features), y])).to_numpy()
+        return np.where(np.isnan(seen), values, seen)

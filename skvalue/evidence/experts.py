@@ -1,0 +1,153 @@
+"""Cheap and different regressors, each of which predicts every training row without having seen it.
+
+An expert's ``fit_predict`` returns its view, of shape (n_rows, n_outputs), with NaN for rows that it could not judge, and
+its ``predict`` returns the same view of new rows.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed
+from sklearn import config_context
+from sklearn.tree import DecisionTreeRegressor
+
+from skvalue.data import Problem, Split
+from skvalue.data.folds import deal, hold_out_each
+from skvalue.utility.base import threads
+from skvalue.utility.linear import BatchedLinear, mean_square_norm, to_tensor
+
+
+N_TREES = 96  # a row is out of bag for about 38, beyond which ranking hardly improves
+LARGE_DATA_SHARE = 0.5  # of the trees; large data needs fewer, as its leaves are purer
+BAG_SHARE = 0.6
+BAG_CELLS = 2_000_000  # rows times features for one tree; bounds the time on large data
+LEAF_ROWS = 3  # a leaf of three can outvote one wrong label
+MAX_TREE_OUTPUTS = 20_000_000  # numbers kept in all leaves, which matters with many classes
+
+
+@dataclass
+class Rows:
+    """What experts learn from. ``custom`` says that ``splits`` are the user's, and bind every expert."""
+
+    features: Any
+    embedding: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    units: np.ndarray
+    splits: list[Split]
+    custom: bool = False
+
+    @classmethod
+    def of(cls, problem: Problem, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> "Rows":
+        """Some rows of a problem, in five folds."""
+        units = np.unique(problem.units[rows], return_inverse=True)[1]
+        folds = deal(units, problem.strata[rows], 5, np.random.default_rng(problem.seed))
+        splits = [Split(*split) for split in hold_out_each(folds)]
+        return cls(problem.features[rows], problem.embedding[rows], targets, weights / weights.mean(), units, splits)
+
+
+class Expert(Protocol):
+    def fit_predict(self, rows: Rows) -> np.ndarray: ...
+
+    def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray: ...
+
+
+def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
+    return total / np.where(count > 0, count, np.nan).astype(np.float32)[:, None]
+
+
+def _leaf_means(tree: Any, points: np.ndarray) -> np.ndarray:
+    return np.asarray(tree.predict(points)).reshape(len(points), -1)
+
+
+class ForestExpert:
+    """Out-of-bag predictions of a random forest, bagged by unit."""
+
+    def __init__(self, seed: int, n_jobs: int | None, n_trees: int = N_TREES) -> None:
+        self.seed, self.n_jobs, self.n_trees = seed, n_jobs, n_trees
+
+    def _grow(self, rows: Rows, targets: np.ndarray, number: int) -> tuple[Any, np.ndarray, np.ndarray]:
+        rng = np.random.default_rng([self.seed, number])
+        n_rows, width = rows.embedding.shape
+        share = min(BAG_SHARE, max(BAG_CELLS / width, 5000) / n_rows)
+        bag = (rng.random(rows.units.max() + 1) < share)[rows.units]
+        train, judged = np.flatnonzero(bag), np.flatnonzero(~bag)
+        if rows.custom or not rows.weights[train].any() or not len(judged):
+            allowed, judged = rows.splits[number % len(rows.splits)]
+            train = allowed[bag[allowed]] if rows.weights[allowed[bag[allowed]]].any() else allowed
+        leaf = max(LEAF_ROWS, int(len(train) * targets.shape[1] * N_TREES / MAX_TREE_OUTPUTS))
+        tried = max(width**0.5, min(width / 3, 16)) if targets.shape[1] == 1 else width**0.5
+        tree = DecisionTreeRegressor(max_features=round(tried), min_samples_leaf=leaf, random_state=rng.integers(2**31))
+        with config_context(skip_parameter_validation=True):
+            tree.fit(rows.embedding[train], targets[train], rows.weights[train], check_input=False)
+        return tree.tree_, judged, _leaf_means(tree.tree_, rows.embedding[judged])
+
+    def fit_predict(self, rows: Rows) -> np.ndarray:
+        n_rows = len(rows.targets)
+        n_trees = max(int(self.n_trees * np.clip(10_000 / n_rows, LARGE_DATA_SHARE, 1)), rows.custom * len(rows.splits))
+        total, count, self.trees = np.zeros_like(rows.targets), np.zeros(n_rows), []
+        targets = rows.targets.astype(float)
+        # Small trees spend their time in Python, where threads only wait for each other.
+        pool = Parallel(threads(self.n_jobs) if rows.embedding.size > 50_000 else 1, backend="threading")
+        for numbers in np.array_split(np.arange(n_trees), n_trees // 16 + 1):
+            for tree, judged, predicted in pool(delayed(self._grow)(rows, targets, number) for number in numbers):
+                self.trees.append(tree)
+                total[judged] += predicted
+                count[judged] += 1
+        return _mean(total, count)
+
+    def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
+        return sum(_leaf_means(tree, embedding) for tree in self.trees) / len(self.trees)
+
+
+class LinearExpert:
+    """Cross-fitted ridge regression on all the features, which for text are the words themselves."""
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+
+    def fit_predict(self, rows: Rows) -> np.ndarray:
+        penalty = mean_square_norm(rows.features)
+        solver = BatchedLinear(rows.features, rows.targets, logistic=False, penalty=penalty, device=self.device)
+        total, count, fits = np.zeros_like(rows.targets), np.zeros(len(rows.targets)), []
+        batch = max(1, 2**24 // rows.targets.size)
+        for start in range(0, len(rows.splits), batch):
+            splits = rows.splits[start : start + batch]
+            weights = np.zeros((len(splits), len(count)), np.float32)
+            for line, split in zip(weights, splits, strict=True):
+                line[split.train] = rows.weights[split.train] + 1e-6
+            fits.append(solver.solve(to_tensor(weights, self.device))[0])
+            for predicted, split in zip(solver.design.forward(fits[-1]).cpu().numpy(), splits, strict=True):
+                total[split.judges] += predicted.T[split.judges]
+                count[split.judges] += 1
+        self.slopes, self.intercepts = solver.original(torch.cat(fits).mean(0))
+        return _mean(total, count)
+
+    def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
+        return features @ self.slopes.T + self.intercepts
+
+
+class BoostedExpert:
+    """Cross-fitted boosted trees, which follow sharp effects better than the smoother experts."""
+
+    def __init__(self, depth: int, n_rounds: int, rate: float) -> None:
+        self.depth, self.n_rounds, self.rate = depth, n_rounds, rate
+
+    def fit_predict(self, rows: Rows) -> np.ndarray:
+        import xgboost
+
+        # Wide or many-class data gets a share of the columns for each tree, which bounds the time.
+        share = min(1, 64 / (rows.embedding.shape[1] * rows.targets.shape[1]))
+        settings = {"max_depth": self.depth, "eta": self.rate, "max_bin": 128, "nthread": 1, "colsample_bytree": share}
+        predicted, self.boosters = np.full_like(rows.targets, np.nan), []
+        for train, judged in rows.splits:
+            data = xgboost.DMatrix(rows.embedding[train], rows.targets[train], weight=rows.weights[train], nthread=1)
+            self.boosters.append(xgboost.train(settings, data, self.n_rounds))
+            predicted[judged] = self.boosters[-1].inplace_predict(rows.embedding[judged]).reshape(len(judged), -1)
+        return predicted
+
+    def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
+        outputs = np.mean([booster.inplace_predict(embedding) for booster in self.boosters], axis=0)
+        return outputs.reshape(len(embedding), -1)

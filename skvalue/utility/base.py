@@ -1,0 +1,107 @@
+"""The utility of a subset: the held-out score of a model trained on it."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from joblib import effective_n_jobs
+from joblib.parallel import get_active_backend
+from sklearn import config_context
+from sklearn.exceptions import FitFailedWarning
+from threadpoolctl import ThreadpoolController
+
+from skvalue.data import Problem, Split
+from skvalue.utility.scoring import resolve_scorer
+
+
+def workers(n_jobs: int | None) -> int | None:
+    """Return ``n_jobs``, or one inside another parallel loop, which already has the cores."""
+    return 1 if get_active_backend()[0].nesting_level else n_jobs
+
+
+def threads(n_jobs: int | None) -> int:
+    return int(effective_n_jobs(workers(n_jobs)))
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def numerics(device: Any) -> Iterator[None]:
+    """Check the device, and keep numpy's BLAS to one thread so that its idle workers do not spin against torch's."""
+    try:
+        torch.empty(0, device=device)
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise ValueError(f"device={device!r} is not available to torch. Use device='cpu'.") from error
+    with _thread_pools().select(internal_api="openblas").limit(limits=1), torch.enable_grad():
+        yield
+
+
+def score(scorer: Callable[..., float], model: Any, X: Any, y: np.ndarray, params: dict[str, Any]) -> float:
+    """Call a scorer; scikit-learn's only pass on other arguments than ``sample_weight`` with routing on."""
+    if not params:
+        return float(scorer(model, X, y))
+    with config_context(enable_metadata_routing=True):
+        return float(scorer(model, X, y, **params))
+
+
+class Utility(ABC):
+    """Maps masks over ``split.train`` to scores on ``split.judges``.
+
+    A one-class subset predicts that class. The empty set predicts the class shares, or the mean, of ``split.train``.
+
+    Attributes
+    ----------
+    n_fits : int
+        Subsets scored so far, the empty ones apart.
+    failures : list of str
+        The error of each fit that failed. Such a fit scores as the empty set does.
+    """
+
+    def __init__(self, problem: Problem, scoring: Any) -> None:
+        self.problem, self.scoring, self.scorer = problem, scoring, resolve_scorer(scoring)
+        self.n_fits = 0
+        self.failures: list[str] = []
+
+    @abstractmethod
+    def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
+        """Yield the scores of the masks in ``blocks``, in order, as they become known."""
+
+    def __call__(self, masks: np.ndarray, split: Split) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *self.stream([masks], split)])
+
+    def empty_output(self, split: Split) -> np.ndarray:
+        """What a model without training rows predicts."""
+        y, weights = self.problem.y[split.train], self.problem.weights[split.train]
+        if self.problem.n_classes:
+            return np.bincount(y, weights, self.problem.n_classes) / weights.sum()
+        return np.array([np.average(y, weights=weights)])
+
+    def judge_params(self, split: Split) -> dict[str, Any]:
+        """The scorer's arguments. Judges that come from X keep the weights that the user gave them."""
+        weights = self.problem.weights[split.judges]
+        return ({"sample_weight": weights} if np.ptp(weights) else {}) | self.problem.params_for(split.judges)
+
+    def check_finite(self, scores: np.ndarray) -> np.ndarray:
+        if not np.isfinite(scores).all():
+            raise ValueError(
+                f"scoring={self.scoring!r} is undefined on the held-out rows, which may be too few or of one class. "
+                "Pass more trusted or validation rows, or choose another scoring."
+            )
+        return scores
+
+    def warn_of_failures(self) -> None:
+        if self.failures:
+            warnings.warn(
+                f"{len(self.failures)} of {self.n_fits} fits failed and were scored as a model without training rows. "
+                f"The first error: {self.failures[0]}",
+                FitFailedWarning,
+                stacklevel=2,
+            )

@@ -1,0 +1,182 @@
+"""Scoring subsets by solving a linear model for hundreds of them at once."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from torch import Tensor
+
+from skvalue.data import Problem, Split
+from skvalue.data.features import as_table, column_kinds, stack
+from skvalue.data.rows import indexable
+from skvalue.utility.base import Utility, score
+from skvalue.utility.linear import BatchedLinear, mean_square_norm
+from skvalue.utility.scoring import batched_metric, log_losses, probabilities, squared_errors
+from skvalue.utility.wrappers import Predictions
+
+CHUNK_CELLS = {"cpu": 2**21, "cuda": 2**28}  # subsets times rows times outputs: within the cache, or filling a GPU
+MIN_CHUNK = 8  # below this, reading the rows costs more than the arithmetic
+BUILT_IN_PENALTY = 0.2  # times the mean squared norm of a row
+MAX_C = 1e3  # a weaker penalty leaves the answer to the solver's stopping rule
+
+
+def reproducible_penalty(estimator: Any, problem: Problem) -> float | None:
+    """Return the L2 penalty if the batched solver would find the model that ``estimator`` finds on this data."""
+    for table in problem.tables:
+        if isinstance(table, pd.DataFrame) and set(column_kinds(table)) != {"number"}:
+            return None
+        if np.asarray(pd.isna(table.data if sparse.issparse(table) else table)).any():
+            return None
+    if np.ndim(problem.X if isinstance(problem.X, np.ndarray) else [[0]]) != 2:
+        return None
+    if type(estimator) is LogisticRegression and problem.n_classes:
+        settings = estimator.get_params()
+        is_plain = (
+            settings.get("penalty", "l2") in ("l2", "deprecated")
+            and not settings["l1_ratio"]
+            and settings.get("multi_class") != "ovr"
+            and estimator.class_weight is None
+            and estimator.solver in ("lbfgs", "newton-cg", "newton-cholesky")
+            and estimator.max_iter >= 100
+            and estimator.tol <= 1e-4
+        )
+        return 1 / estimator.C if is_plain and 0 < estimator.C <= MAX_C else None
+    if type(estimator) is Ridge and not problem.n_classes:
+        is_plain = np.isscalar(estimator.alpha) and not estimator.positive and estimator.max_iter is None
+        is_plain = is_plain and estimator.solver in ("auto", "cholesky", "svd") and estimator.alpha >= 1 / MAX_C
+        return float(estimator.alpha) if is_plain else None
+    return None
+
+
+def _numbers(table: Any) -> Any:
+    return table.to_numpy(float) if isinstance(table, pd.DataFrame) else table
+
+
+class BatchedUtility(Utility):
+    """``LogisticRegression`` or ``Ridge`` on X, or, with no estimator, the built-in predictor.
+
+    The built-in predictor is the same pair of models on the encoded features, with a penalty that suits any width.
+    """
+
+    def __init__(
+        self, problem: Problem, estimator: Any, scoring: Any, device: Any, built_in_penalty: float = BUILT_IN_PENALTY
+    ) -> None:
+        super().__init__(problem, scoring)
+        self.device, self.is_built_in = device, estimator is None
+        if estimator is None:
+            X, penalty = problem.features, built_in_penalty * mean_square_norm(problem.features)
+        else:
+            X, penalty = stack([_numbers(t) for t in problem.tables]), reproducible_penalty(estimator, problem)
+        logistic, self.intercept = problem.n_classes > 0, estimator is None or estimator.fit_intercept
+        self.centre = problem.codec.centre * self.intercept
+        self.solver = BatchedLinear(
+            X,
+            problem.codec.matrix(problem.y) if logistic else ((problem.y - self.centre) / problem.codec.scale)[:, None],
+            logistic=logistic,
+            penalty=penalty,
+            intercept=self.intercept,
+            device=device,
+            dtype=torch.float32 if logistic or estimator is None else torch.float64,
+        )
+        self.y, self.weights = torch.tensor(problem.y, device=device), self.tensor(problem.weights)
+        self.n_unconverged = 0
+        self.is_weighted = bool((problem.weights != 1).any())
+        self.metric = batched_metric(scoring, problem.codec.classes)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        array = np.require(array, requirements=["C", "W"])
+        return torch.from_numpy(array.view(np.uint8) if array.dtype == bool else array).to(self.device).to(self.solver.dtype)
+
+    def fit(self, weights: np.ndarray, split: Split, start: Tensor | None = None) -> "Models":
+        """Fit masks or weights over ``split.train``; the user's weights multiply in."""
+        rows, weights = torch.as_tensor(split.train, device=self.device), self.tensor(weights)
+        weights = weights * self.weights[rows] if self.is_weighted else weights
+        counts = weights @ self.solver.labels[:, rows].T if self.solver.logistic else weights.sum(1, keepdim=True)
+        n_present = (counts > 0).sum(1)
+        self.n_fits += int(n_present.count_nonzero())
+        solvable = n_present > self.solver.logistic
+        coefficients = weights.new_zeros(len(weights), *self.solver.shape)
+        coefficients[solvable], converged = self.solver.solve(weights if solvable.all() else weights[solvable], rows, start)
+        self.n_unconverged += int((~converged).sum())
+        constants = None
+        if not solvable.all():
+            empty = torch.tensor(self.empty_output(split), device=self.device)
+            constants = torch.where(n_present[:, None] > 0, counts > 0, empty)[:, -self.solver.shape[0] :]
+        return Models(self, coefficients, self.solver.offsets(counts), solvable, constants)
+
+    def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
+        cells = (max(len(split.train), len(split.judges), 10 * self.solver.shape[1])) * self.solver.shape[0]
+        size = max(MIN_CHUNK, CHUNK_CELLS.get(torch.device(self.device).type, CHUNK_CELLS["cpu"]) // cells)
+        for block in blocks:
+            order, scores = np.arange(len(block)), np.empty(len(block))
+            if len(block) > size:  # subsets of one size converge together
+                order = np.argsort(np.bitwise_count(np.packbits(block, axis=1)).sum(axis=1), kind="stable")
+            for chunk in np.array_split(order, -(-len(block) // size) or 1):
+                scores[chunk] = self.score(self.fit(block[chunk], split), split)
+            yield scores
+
+    def score(self, models: "Models", split: Split) -> np.ndarray:
+        outputs, params = models.outputs(split.judges), self.judge_params(split)
+        if self.metric is not None and set(params) <= {"sample_weight"}:
+            weights = np.asarray(params.get("sample_weight", np.ones(len(split.judges))), float)
+            shares = torch.tensor(weights / weights.sum(), device=self.device)
+            return self.check_finite(self.metric(outputs, self.y[split.judges], shares).cpu().numpy())
+        X, y = self.problem.take(split.judges), self.problem.codec.decode(self.problem.y[split.judges])
+
+        def answer(number: int, asked: Any) -> np.ndarray:
+            found = outputs if asked is X else models.outputs(self._design(asked))
+            found = probabilities(found[[number]].double()) if self.solver.logistic else found[[number]]
+            return (found / found.sum(1) if self.solver.logistic else found)[0].T.cpu().numpy()
+
+        stand_ins = (Predictions(partial(answer, number), self.problem.codec.classes) for number in range(len(outputs)))
+        with warnings.catch_warnings(action="ignore"):
+            return self.check_finite(np.array([score(self.scorer, model, X, y, params) for model in stand_ins]))
+
+    def _design(self, X: Any) -> Any:
+        table = as_table(indexable(X))
+        return self.solver.prepare(self.problem.encoder.transform(table) if self.is_built_in else _numbers(table))
+
+    def warn_of_failures(self) -> None:
+        if self.n_unconverged > self.n_fits / 20:
+            message = f"{self.n_unconverged} of {self.n_fits} fits did not converge. Scale X, or raise the penalty."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+
+class Models:
+    """A batch of fitted linear models, some of which may be constants."""
+
+    def __init__(
+        self,
+        utility: BatchedUtility,
+        coefficients: Tensor,
+        offsets: Tensor | None,
+        solved: Tensor,
+        constants: Tensor | None,
+    ) -> None:
+        self.utility, self.coefficients, self.offsets = utility, coefficients, offsets
+        self.solved, self.constants = solved, constants
+
+    def outputs(self, rows: Any) -> Tensor:
+        """Predict rows of the problem, or a design: shape (batch, outputs, rows), in the units of y."""
+        utility, solver = self.utility, self.utility.solver
+        design = solver.select(torch.as_tensor(rows, device=utility.device)) if isinstance(rows, np.ndarray) else rows
+        outputs = solver.predict(self.coefficients, design, self.offsets)
+        if not solver.logistic:
+            outputs = outputs.double() * utility.problem.codec.scale + utility.centre
+        if self.constants is not None:
+            outputs[~self.solved] = self.constants[~self.solved, :, None].to(outputs.dtype)
+        return outputs
+
+    def losses(self, rows: np.ndarray) -> np.ndarray:
+        """The training loss of each model on each row: the log loss, or half the standardised squared error."""
+        outputs, y = self.outputs(rows), self.utility.y[rows]
+        if self.utility.solver.logistic:
+            return log_losses(outputs, y).cpu().numpy()
+        return (squared_errors(outputs, y) / (2 * self.utility.problem.codec.scale**2)).cpu().numpy()

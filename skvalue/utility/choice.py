@@ -1,0 +1,24 @@
+"""Choosing the fastest way to score subsets."""
+
+from typing import Any
+
+from skvalue.data import Problem
+from skvalue.utility.base import Utility
+from skvalue.utility.batched import BatchedUtility, reproducible_penalty
+from skvalue.utility.refit import RefitUtility
+
+
+def make_utility(
+    problem: Problem, estimator: Any = None, scoring: Any = None, *, n_jobs: int | None = None, device: Any = "cpu"
+) -> Utility:
+    """Return the batched utility where it gives the estimator's own scores, and the refitting one elsewhere.
+
+    With no ``scoring``, a user's classifier is scored by accuracy, the built-in one by the smoother Brier score, and
+    regressors by R².
+    """
+    if scoring is None:
+        scoring = "r2" if not problem.n_classes else "neg_brier_score" if estimator is None else "accuracy"
+    # A callable may read the fitted estimator itself, so it gets a real one.
+    if estimator is None or (isinstance(scoring, str) and reproducible_penalty(estimator, problem) is not None):
+        return BatchedUtility(problem, estimator, scoring, device)
+    return RefitUtility(problem, estimator, scoring, n_jobs)

@@ -1,0 +1,134 @@
+"""Fitting any estimator on weighted rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import config_context, get_config
+from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from skvalue._sklearn import BaseSearchCV
+from skvalue.data.rows import check_weights, indexable, take, take_params
+from skvalue.utility.wrappers import Relabelled, Wrapper
+
+ALIAS = "skvalue_sample_weight"
+
+
+def comes_from(estimator: Any, library: str) -> bool:
+    """Tell an estimator's library without importing that library."""
+    return any(kind.__module__.startswith(library) for kind in type(estimator).__mro__)
+
+
+def nesting(estimator: Any) -> list[Any]:
+    """List the estimators from the outermost to the one that the weights are meant for."""
+    if isinstance(estimator, Pipeline):
+        return [estimator, *nesting(estimator.steps[-1][1])]
+    if isinstance(estimator, BaseSearchCV):
+        return [estimator, *nesting(estimator.estimator)]
+    if isinstance(estimator, TransformedTargetRegressor) and estimator.regressor is not None:
+        return [estimator, *nesting(estimator.regressor)]
+    return [estimator]
+
+
+def _replace_innermost(chain: list[Any], new: Any) -> Any:
+    if len(chain) == 1:
+        return new
+    if isinstance(chain[-2], Pipeline):
+        chain[-2].steps = [*chain[-2].steps[:-1], (chain[-2].steps[-1][0], new)]
+    else:
+        setattr(chain[-2], "estimator" if isinstance(chain[-2], BaseSearchCV) else "regressor", new)
+    return chain[0]
+
+
+def fresh(estimator: Any, seed: int) -> Any:
+    """Clone an estimator, with a skorch net inside it made to take any data and to start untrained."""
+    copy, innermost = clone(estimator), nesting(estimator)[-1]
+    if not comes_from(innermost, "skorch"):
+        return copy
+    from skvalue.utility.nets import AnyDataNet
+
+    return _replace_innermost(nesting(copy), clone(AnyDataNet(innermost, seed)))
+
+
+def is_net(estimator: Any) -> bool:
+    innermost = nesting(estimator)[-1]
+    return comes_from(innermost.estimator if isinstance(innermost, Wrapper) else innermost, "skorch")
+
+
+def needs_numbers(estimator: Any) -> bool:
+    """Tell whether an estimator holds an XGBoost model, which takes only the labels 0..k-1."""
+    parts = [estimator, *(estimator.get_params() if not comes_from(estimator, "xgboost") else {}).values()]
+    return any(comes_from(part, "xgboost") for part in parts)
+
+
+def keep_by_weight(weights: np.ndarray) -> np.ndarray:
+    """Choose rows systematically, each at most once; a row of the median weight or more is always kept."""
+    chances = np.minimum(weights / np.median(weights), 1)
+    return np.flatnonzero(np.diff(np.floor(np.r_[0, np.cumsum(chances)] + 0.5)))
+
+
+@contextmanager
+def _weights_keyword(chain: list[Any], routed: bool) -> Iterator[str]:
+    """Yield the name under which weights reach the innermost estimator, and no other."""
+    if routed and len(chain) > 1:
+        # An alias keeps the weights from the scalers and scorers that take a sample_weight of their own.
+        before = chain[-1].get_metadata_routing().fit.requests.get("sample_weight")
+        chain[-1].set_fit_request(sample_weight=ALIAS)
+        try:
+            yield ALIAS
+        finally:
+            chain[-1].set_fit_request(sample_weight=before)
+    else:
+        with config_context(enable_metadata_routing=routed):
+            yield _prefix(chain) + "sample_weight"
+
+
+def _prefix(chain: list[Any]) -> str:
+    return "".join(f"{outer.steps[-1][0]}__" for outer in chain[:-1] if isinstance(outer, Pipeline))
+
+
+def fit_weighted(
+    estimator: Any, X: Any, y: np.ndarray, weights: np.ndarray, classes: np.ndarray | None, /, **params: Any
+) -> Any:
+    """Fit an estimator in place on weighted rows, and return a model that answers in terms of ``classes``.
+
+    Rows of zero weight are dropped, with their entries in ``params``. The weights reach the innermost estimator, times
+    any that ``params`` holds for it. If it takes none, rows are kept by weight.
+
+    Parameters
+    ----------
+    classes : ndarray or None
+        The sorted labels that the model must know of; None in regression.
+    """
+    chain = nesting(estimator)
+    own = params.pop(_prefix(chain) + "sample_weight", None)
+    weights = weights * check_weights(own, len(y)) if own is not None else weights
+    rows = np.flatnonzero(weights)
+    takes_weights = hasattr(chain[-1], "fit") and has_fit_parameter(chain[-1], "sample_weight")
+    if not takes_weights:
+        rows = rows[keep_by_weight(weights[rows])]
+    if len(rows) < len(y):
+        X, y, params = take(indexable(X), rows), y[rows], take_params(params, len(y), rows)
+    labels, seen, numbered = y, np.zeros(0, int), False
+    if classes is not None:
+        codes = pd.Index(classes).get_indexer(y)
+        seen = np.arange(len(classes)) if is_net(estimator) else np.unique(codes)
+        numbered = is_net(estimator) or needs_numbers(estimator)
+        labels = np.searchsorted(seen, codes) if numbered else y
+    routed = get_config()["enable_metadata_routing"] and bool(params)
+    if takes_weights and (weights[rows] != 1).any():
+        with _weights_keyword(chain, routed) as keyword:
+            estimator.fit(X, labels, **params, **{keyword: weights[rows]})
+    else:
+        estimator.fit(X, labels, **params)
+    if classes is None:
+        return estimator
+    is_plain = classes.dtype.kind in "iu" and np.array_equal(classes, np.arange(len(seen))) and not is_net(estimator)
+    if len(seen) == len(classes) and (is_plain or not numbered):
+        return estimator
+    return Relabelled(estimator, classes, seen, numbered)

@@ -1,0 +1,136 @@
+"""Making a plain skorch net behave like any other estimator: any dtype, row weights, a fresh start."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.base import clone
+from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
+from torch import Tensor
+
+from skvalue.utility.wrappers import Wrapper
+
+WEIGHT = "skvalue_weight"
+
+
+@contextmanager
+def seeded(seed: int, device: Any = "cpu") -> Iterator[None]:
+    """Seed torch inside the block, and leave its global generators as they were."""
+    on_gpu = torch.device(device).type == "cuda"
+    with torch.random.fork_rng(devices=[torch.device(device)] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            with torch.cuda.device(torch.device(device)):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+def net_input(X: Any) -> Any:
+    """Return X in the dtype that torch modules expect. Token ids stay integers; pixels of one byte do not."""
+    if sparse.issparse(X):
+        return sparse.csr_matrix(X, dtype=np.float32)
+    X = np.asarray(X)
+    return np.require(X, X.dtype if X.dtype.kind == "i" else np.float32, ["C", "W"])
+
+
+def untrained(net: Any) -> Any:
+    """Clone a net. A module instance that the caller has trained through it gets new weights, frozen layers apart."""
+    fresh = clone(net)
+    if isinstance(net.module, torch.nn.Module):
+        for layer in fresh.module.modules() if net.initialized_ else ():
+            if hasattr(layer, "reset_parameters") and all(p.requires_grad for p in layer.parameters(recurse=False)):
+                layer.reset_parameters()
+    return fresh
+
+
+class WeightedLoss:
+    """Mixed into a net for the length of one fit: takes row weights out of each batch and puts them in the loss."""
+
+    criterion_: Any
+
+    def infer(self, x: Any, **params: Any) -> Any:
+        x = x["X"] if isinstance(x, dict) and WEIGHT in x else x
+        return super().infer(x.to_dense() if isinstance(x, Tensor) else x, **params)  # type: ignore[misc]
+
+    def get_loss(self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False) -> Tensor:
+        if y_true.is_floating_point():
+            y_true = y_true.view_as(y_pred)
+        reduction, self.criterion_.reduction = getattr(self.criterion_, "reduction", "mean"), "none"
+        losses = super().get_loss(y_pred, y_true, X=X["X"], training=training)  # type: ignore[misc]
+        self.criterion_.reduction = reduction
+        if losses.ndim == 0 and (X[WEIGHT] != 1).any():
+            raise ValueError("The net's criterion cannot weight rows. Give it a `reduction` attribute, as torch's have.")
+        losses = losses.reshape(len(y_true), -1).mean(1) * X[WEIGHT].to(losses) if losses.ndim else losses
+        return losses.sum() if reduction == "sum" else losses.mean()
+
+
+def fit_net(net: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, **params: Any) -> None:
+    """Fit an unfitted skorch net in place, on class codes or numeric targets."""
+    kind = type(net)
+    y = y.astype(np.int64 if isinstance(net, NeuralNetClassifier) or y.dtype.kind == "i" else np.float32)
+    y = y.astype(np.float32) if isinstance(net, NeuralNetBinaryClassifier) else y
+    weights = np.ones(len(y)) if weights is None else weights
+    X = net_input(X)
+    net.__class__ = type(kind.__name__, (WeightedLoss, kind), {})
+    try:
+        net.fit({"X": _Dense(X) if sparse.issparse(X) else X, WEIGHT: weights.astype(np.float32)}, y, **params)
+    finally:
+        net.__class__ = kind
+
+
+class _Dense:
+    """Hands out the rows of a sparse matrix one at a time, as dense vectors."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return np.asarray(self.matrix[row].todense())[0]
+
+
+class AnyDataNet(Wrapper):
+    """A skorch net that takes float64 input, vectors as targets, few rows and ``sample_weight``."""
+
+    def __init__(self, estimator: Any, seed: int = 0) -> None:
+        self.estimator, self.seed = estimator, seed
+
+    def __sklearn_clone__(self) -> "AnyDataNet":
+        with seeded(self.seed):
+            return AnyDataNet(untrained(self.estimator), self.seed)
+
+    def fit(self, X: Any, y: Any, sample_weight: np.ndarray | None = None, **params: Any) -> "AnyDataNet":
+        y = np.asarray(y)
+        with seeded(self.seed, self.estimator.device):
+            self.estimator = untrained(self.estimator)
+            is_classifier = isinstance(self.estimator, NeuralNetClassifier | NeuralNetBinaryClassifier)
+            if (np.bincount(y)[y].min() if is_classifier else len(y)) < 5:  # too few for skorch's five-fold split
+                self.estimator.train_split = None
+            fit_net(self.estimator, X, y if is_classifier else y.astype(float), sample_weight, **params)
+        return self
+
+    def _forward(self, X: Any) -> np.ndarray:
+        X = net_input(X)
+        with seeded(self.seed):  # a DataLoader draws from the global generator even when it does not shuffle
+            return np.asarray(self.estimator.predict_proba(_Dense(X) if sparse.issparse(X) else X))
+
+    @property
+    def predict_proba(self) -> Any:
+        if not isinstance(self.estimator, NeuralNetClassifier | NeuralNetBinaryClassifier):
+            raise AttributeError("A regression net has no predict_proba.")
+        return self._forward
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.asarray(self.estimator.classes_)
+
+    def predict(self, X: Any) -> np.ndarray:
+        outputs = self._forward(X)
+        if isinstance(self.estimator, NeuralNetBinaryClassifier):
+            return (outputs[:, 1] > self.estimator.threshold).astype(int)
+        return outputs.argmax(axis=1) if hasattr(self, "predict_proba") else outputs.ravel()

@@ -1,0 +1,72 @@
+"""Quick held-out comparisons of a few weightings, with the built-in predictor."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skvalue.data import Problem, Split
+from skvalue.utility.batched import BUILT_IN_PENALTY
+from skvalue.utility.linear import BatchedLinear, mean_square_norm, to_tensor
+from skvalue.utility.scoring import probabilities
+
+PROBE_ROWS = 5000  # of the pool, and of the reference; a comparison needs no more
+
+
+class Probe(NamedTuple):
+    """Each of ``losses`` and ``errors`` has a line for each weighting and a column for each judge."""
+
+    judges: np.ndarray
+    losses: np.ndarray  # squared errors, of probabilities or standardised targets
+    errors: np.ndarray  # wrong classes; the losses again in regression
+
+
+def sample(rows: np.ndarray, size: int, seed: int) -> np.ndarray:
+    return rows if len(rows) <= size else np.sort(np.random.default_rng(seed).choice(rows, size, replace=False))
+
+
+def advantage(gains: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """The mean of paired gains in standard errors; zero when there are too few to tell."""
+    weights = np.ones(len(gains)) if weights is None else weights
+    if np.count_nonzero(weights) < 5:
+        return 0.0
+    mean = np.average(gains, weights=weights)
+    return float(mean * weights.sum() / (np.linalg.norm(weights * (gains - mean)) + 1e-12))
+
+
+def probe(problem: Problem, weightings: np.ndarray, device: Any, donors: np.ndarray | None = None) -> Probe:
+    """Train on each weighting of all the problem's rows, and judge on rows that were held out.
+
+    The judges are the reference rows, in folds if a weighting trains on them, or else folds of the pool. With
+    ``donors``, row ``i`` is trained on with the features of row ``donors[i]``.
+    """
+    pool, reference = (sample(rows, PROBE_ROWS, problem.seed) for rows in (problem.pool, problem.reference))
+    rows = np.r_[pool, reference]
+    sources = rows if donors is None else donors[rows]
+    splits = problem.deal(reference if len(reference) else pool, 5)
+    if len(reference) and not weightings[:, reference].any():
+        splits = [Split(pool, reference)]
+    # A sample stands in for all the rows of its kind.
+    scale = np.repeat([len(problem.pool) / len(pool), len(problem.reference) / max(len(reference), 1)], [len(pool), len(reference)])
+    penalty, targets = BUILT_IN_PENALTY * mean_square_norm(problem.features), problem.codec.matrix(problem.y[rows])
+    solver = BatchedLinear(problem.features[sources], targets, logistic=problem.n_classes > 0, penalty=penalty, device=device)
+    allowed = np.stack([~np.isin(rows, split.judges) & ~np.isin(sources, split.judges) for split in splits])
+    weights = (allowed[:, None] * (weightings[:, rows] * scale + 1e-6)).reshape(-1, len(rows))
+    fits = solver.solve(to_tensor(weights, device))[0].split(len(weightings))
+    parts = []
+    for coefficients, split in zip(fits, splits, strict=True):
+        outputs = solver.predict(coefficients, solver.prepare(problem.features[split.judges]))
+        parts.append((probabilities(outputs) if problem.n_classes else outputs).cpu().numpy())
+    judges, predicted = np.concatenate([split.judges for split in splits]), np.concatenate(parts, axis=2)
+    losses = ((predicted - problem.codec.matrix(problem.y[judges]).T) ** 2).sum(axis=1, dtype=float)
+    errors = (predicted.argmax(axis=1) != problem.y[judges]).astype(float) if problem.n_classes else losses
+    return Probe(judges, losses, errors)
+
+
+def judge_weights(problem: Problem, judges: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
+    """Weigh judges so that their classes are as common as in X: they show what is right, not what is frequent."""
+    weights, y = problem.weights[judges], problem.y[judges]
+    if not problem.n_classes:
+        return weights
+    if shares is None:
+        shares = np.bincount(problem.y[: problem.n_rows], problem.weights[: problem.n_rows], problem.n_classes)
+    return weights * shares[y] / shares.sum() / np.bincount(y, weights)[y] + 1e-12

@@ -1,0 +1,116 @@
+"""Scoring subsets by refitting the user's estimator through joblib."""
+
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.utils.parallel import Parallel, delayed
+
+from skvalue.data import Problem, Split
+from skvalue.data.rows import take
+from skvalue.utility.base import Utility, score, workers
+from skvalue.utility.fitting import fit_weighted, fresh, is_net, nesting
+from skvalue.utility.wrappers import Predictions
+
+
+def repeatable(estimator: Any, seed: int) -> Any:
+    """Clone an estimator so that one subset always gives one model, trained on all its rows and in silence."""
+    template = fresh(estimator, seed)
+    params = template.get_params()
+    template.set_params(**{name: seed for name in params if name.endswith("random_state") and params[name] is None})
+    if is_net(template):
+        net = nesting(template)[-1].estimator
+        net.verbose = 0
+        net.train_split = net.train_split if net.callbacks else None  # callbacks may watch the validation loss
+    return template
+
+
+@dataclass
+class Job:
+    """Everything that a worker needs to score subsets of one split."""
+
+    template: Any
+    scorer: Any
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    X_judges: Any
+    y_judges: np.ndarray
+    params: dict[str, Any]
+    classes: np.ndarray | None
+    empty: np.ndarray
+    size: int
+
+    def __sizeof__(self) -> int:
+        return self.size  # Dask's joblib back end ships large arguments once, and small ones with every task
+
+    def model(self, rows: np.ndarray) -> Any:
+        y = self.y[rows]
+        if not len(rows):
+            return Predictions.constant(self.empty, self.classes)
+        if self.classes is not None and (y == y[0]).all():
+            return Predictions.constant((self.classes == y[0]).astype(float), self.classes)
+        return fit_weighted(clone(self.template), take(self.X, rows), y, self.weights[rows], self.classes)
+
+    def score(self, rows: np.ndarray) -> float:
+        # Small subsets draw warnings about convergence and absent classes that say nothing about the user's data.
+        with warnings.catch_warnings(action="ignore"):
+            return score(self.scorer, self.model(rows), self.X_judges, self.y_judges, self.params)
+
+
+def attempt(job: Job, packed: bytes) -> tuple[float, str]:
+    """Score one subset; an error comes back as text."""
+    try:
+        with config_context(skip_parameter_validation=True):
+            result = job.score(np.flatnonzero(np.unpackbits(np.frombuffer(packed, np.uint8))))
+    except Exception as error:
+        return np.nan, f"{type(error).__name__}: {error}"
+    return result, "" if np.isfinite(result) else "the score was not finite"
+
+
+class RefitUtility(Utility):
+    """Fits a clone of ``estimator`` to each subset. It sees X as the user gave it."""
+
+    def __init__(self, problem: Problem, estimator: Any, scoring: Any, n_jobs: int | None) -> None:
+        super().__init__(problem, scoring)
+        self.template, self.n_jobs = repeatable(estimator, problem.seed), n_jobs
+        self.has_worked = False
+        self.last: tuple[Split, Job] | None = None
+
+    def job(self, split: Split) -> Job:
+        if self.last is None or self.last[0] is not split:
+            problem, params = self.problem, self.judge_params(split)
+            accepted = inspect.signature(self.scorer).parameters
+            if not any(p.kind == p.VAR_KEYWORD or name == "sample_weight" for name, p in accepted.items()):
+                params = problem.params_for(split.judges)
+            y, y_judges = (problem.codec.decode(problem.y[rows]) for rows in split)
+            train = problem.take(split.train), y, problem.weights[split.train]
+            judges = problem.take(split.judges), y_judges, params
+            size = 8 * (len(y) + len(y_judges)) * (problem.tables[0].shape[1] + 2)
+            rest = problem.codec.classes, self.empty_output(split), size
+            self.last = split, Job(self.template, self.scorer, *train, *judges, *rest)
+        return self.last[1]
+
+    def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
+        job, baseline = self.job(split), None
+
+        def tasks() -> Iterator[Any]:
+            for block in blocks:
+                for mask in block:
+                    self.n_fits += bool(mask.any())
+                    yield delayed(attempt)(job, np.packbits(mask).tobytes())
+
+        for result, error in Parallel(workers(self.n_jobs), return_as="generator")(tasks()):
+            if error and not self.has_worked:
+                # A subset may just be too small. If the whole set fails too, the estimator's own error surfaces.
+                self.check_finite(np.array(job.score(np.arange(len(split.train)))))
+                self.has_worked = True
+            if error:
+                self.failures.append(error)
+                baseline = job.score(np.zeros(0, int)) if baseline is None else baseline
+            yield np.array([baseline if error else result])

@@ -1,0 +1,125 @@
+"""Stand-ins for a fitted estimator that answer in the user's labels."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from skvalue._sklearn import num_samples
+
+NEVER = -1e30  # the decision value of a class that the model has not seen
+
+
+class Wrapper(BaseEstimator):
+    """Passes parameters, tags and attributes through, so that a search or a Pipeline sees the estimator inside."""
+
+    estimator: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "estimator" or name.startswith("_") or hasattr(type(self), name):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+        return getattr(self.estimator, name)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return dict(self.estimator.get_params(deep))
+
+    def set_params(self, **params: Any) -> "Wrapper":
+        self.estimator.set_params(**params)
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return repr(self.estimator)
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        check_is_fitted(self.estimator)
+        return True
+
+
+def _inner_has(name: str) -> Any:
+    return available_if(lambda self: hasattr(self.estimator, name))
+
+
+class Relabelled(Wrapper):
+    """A fitted classifier that knows only some of ``classes``, or knows them by number.
+
+    Parameters
+    ----------
+    estimator : fitted classifier
+    classes : ndarray
+        Every label.
+    seen : ndarray of int
+        The position in ``classes`` of each column of the estimator's probabilities.
+    numbered : bool
+        Whether the estimator predicts those columns' numbers, and not labels.
+    """
+
+    def __init__(self, estimator: Any, classes: np.ndarray, seen: np.ndarray, numbered: bool) -> None:
+        self.estimator, self.classes_, self.seen, self.numbered = estimator, classes, seen, numbered
+
+    def __sklearn_clone__(self) -> Any:
+        return clone(self.estimator)
+
+    def predict(self, X: Any, **params: Any) -> np.ndarray:
+        predicted = np.asarray(self.estimator.predict(X, **params))
+        return self.classes_[self.seen[predicted.astype(int)]] if self.numbered else predicted
+
+    def _pad(self, columns: np.ndarray, fill: float) -> np.ndarray:
+        padded = np.full((len(columns), len(self.classes_)), fill, columns.dtype)
+        padded[:, self.seen] = columns[:, : len(self.seen)]
+        return padded
+
+    @_inner_has("predict_proba")
+    def predict_proba(self, X: Any, **params: Any) -> np.ndarray:
+        return self._pad(self.estimator.predict_proba(X, **params), 0)
+
+    @_inner_has("predict_log_proba")
+    def predict_log_proba(self, X: Any, **params: Any) -> np.ndarray:
+        return self._pad(self.estimator.predict_log_proba(X, **params), -np.inf)
+
+    @_inner_has("decision_function")
+    def decision_function(self, X: Any, **params: Any) -> np.ndarray:
+        scores = np.asarray(self.estimator.decision_function(X, **params))
+        if len(self.seen) == len(self.classes_):
+            return scores
+        return self._pad(np.c_[-scores, scores] if scores.ndim == 1 else scores, NEVER)
+
+
+class Predictions(BaseEstimator):
+    """Outputs that are already known, in the shape of a fitted estimator, for a scorer to read.
+
+    ``outputs`` maps X to class probabilities, or to one column of targets when ``classes`` is None.
+    """
+
+    def __init__(self, outputs: Any, classes: np.ndarray | None) -> None:
+        self.outputs, self.classes = outputs, classes
+        self.classes_ = classes
+
+    @classmethod
+    def constant(cls, output: np.ndarray, classes: np.ndarray | None) -> "Predictions":
+        return cls(lambda X: np.tile(output, (num_samples(X), 1)), classes)
+
+    def predict(self, X: Any) -> np.ndarray:
+        outputs = np.asarray(self.outputs(X))
+        return outputs[:, 0] if self.classes is None else self.classes[outputs.argmax(axis=1)]
+
+    @available_if(lambda self: self.classes is not None)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.asarray(self.outputs(X))
+
+    score = Wrapper.score
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "regressor" if self.classes is None else "classifier"
+        return tags

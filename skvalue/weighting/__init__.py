@@ -1,0 +1,1 @@
+"""From values to weights, and from weights to rows."""

@@ -1,0 +1,82 @@
+"""Applying weights where y cannot change: by choosing which row of X stands beside each target."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from skvalue.data import Problem
+from skvalue.utility.probe import advantage, probe
+from skvalue.weighting.trusted import choose_multiplier, with_trusted
+
+DONORS_A_BIN = 6  # in regression; fewer would make the weights within a bin meaningless
+EXACT_WAYS = "Use skvalue.make_pipeline, ValuedClassifier or ValuedRegressor, which pass the weights on exactly."
+
+
+def choose_donors(y: np.ndarray, weights: np.ndarray, is_classification: bool) -> np.ndarray:
+    """Resample systematically within each class, or each run of near targets. A kept row stays in its place."""
+    order = np.argsort(y, kind="stable")
+    if is_classification:
+        bins = np.unique(y[order], return_inverse=True)[1]
+    else:
+        seen = np.cumsum(weights[order] > 0)
+        bins = np.clip((seen - 1) // DONORS_A_BIN, 0, max(seen[-1] // DONORS_A_BIN - 1, 0))
+    totals = np.bincount(bins, weights[order])[bins]
+    expected = np.divide(weights[order] * np.bincount(bins)[bins], totals, out=np.ones(len(y)), where=totals > 0)
+    counts = np.diff(np.floor(np.r_[0, np.cumsum(expected)] + 0.5)).astype(int)
+    donors = np.arange(len(y))
+    # Each bin has as many spare copies as vacant places, and both lists are in the order of the bins.
+    donors[order[counts == 0]] = np.repeat(order, np.maximum(counts - 1, 0))
+    return donors
+
+
+def resample(problem: Problem, weights: np.ndarray, device: Any) -> np.ndarray:
+    """Return the donor of each row of X, or raise where resampling cannot deliver what the weights gain.
+
+    ``weights`` are the valuator's, before the trusted rows' multiplier and the user's weights.
+    """
+    y, n_rows = problem.y[: problem.n_rows], problem.n_rows
+
+    def donors_for(weighting: np.ndarray) -> np.ndarray:
+        return choose_donors(y, weighting, problem.n_classes > 0)
+
+    multiplier = choose_multiplier(problem, weights, device, lambda w: np.bincount(donors_for(w), minlength=n_rows))
+    weights = with_trusted(problem, weights, multiplier)
+    if problem.n_classes and (bare := np.setdiff1d(y, y[weights > 0])).size:
+        raise ValueError(
+            f"Class {problem.codec.decode(bare).tolist()[0]!r} has no weight left, and a step in scikit-learn's "
+            f"Pipeline cannot drop its rows. {EXACT_WAYS}"
+        )
+    donors = donors_for(weights)
+    if (donors != np.arange(n_rows)).any():
+        _check_gain_survives(problem, weights, donors, device)
+    if len(np.unique(donors)) < n_rows / 2:
+        warnings.warn(
+            "Most resampled rows are repeats, which leak across any split that a later step makes and save no "
+            f"training time. {EXACT_WAYS}",
+            stacklevel=2,
+        )
+    return donors
+
+
+def _check_gain_survives(problem: Problem, weights: np.ndarray, donors: np.ndarray, device: Any) -> None:
+    weightings = np.zeros((2, len(problem.y)))
+    weightings[0, : problem.n_rows], weightings[1, : problem.n_rows] = 1, weights
+    judges, _, (plain, weighted) = probe(problem, weightings, device)
+    donors = np.r_[donors, np.arange(problem.n_rows, len(problem.y))]
+    resampled = probe(problem, weightings[:1], device, donors).errors[0]
+    # Without a reference, the rows that kept their weight are the best stand-in for right answers.
+    shares = problem.weights[judges] if len(problem.reference) else weightings[1, judges]
+    before, best, after = (np.average(errors, weights=shares) for errors in (plain, weighted, resampled))
+    matters = after - best > max(0.25 * best, 0.05 if problem.n_classes else 0.02 * _variance(problem, judges, shares))
+    is_clear = advantage(plain - weighted, shares) > 3 and advantage(resampled - weighted, shares) > 3
+    if is_clear and matters and after - best > (before - best) / 2:
+        raise ValueError(
+            f"Resampling loses most of what the weights gain here: the held-out error is {before:.3g} unweighted, "
+            f"{best:.3g} weighted and {after:.3g} resampled. A step in scikit-learn's Pipeline cannot change class "
+            f"shares or remove an outlying target. {EXACT_WAYS}"
+        )
+
+
+def _variance(problem: Problem, judges: np.ndarray, shares: np.ndarray) -> float:
+    return float(np.cov(problem.codec.matrix(problem.y[judges])[:, 0], aweights=shares, ddof=0))
