@@ -9,9 +9,10 @@ from skvalue.data import Problem, Split
 from skvalue.utility.base import Utility
 from skvalue.utility.batched import BatchedUtility
 from skvalue.utility.choice import make_utility
-from skvalue.utility.probe import judge_weights
+from skvalue.utility.probe import advantage, judge_weights
 
 SHIFT_PENALTY = 2.0  # under shift, a predictor that cannot interpolate lets every row's weight count
+MIN_GAIN = 0.1  # of the held-out loss; less is not worth moving away from the evidence
 NUDGE = 0.01  # the judges' share of the training weight when the reward's slope is measured
 HELD_OUT_DRAWS = 6  # a score that is not a mean over rows gets its standard error from this many draws
 
@@ -47,9 +48,16 @@ class ScoreReward:
 
     def held_out(self, chances: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
         """Return scores on the judges and their weights. Two calls pair up, entry by entry."""
-        # The same thresholds every time, so that two policies differ only where their probabilities do.
-        thresholds = np.random.default_rng(self.problem.seed).random((HELD_OUT_DRAWS, len(chances)))
-        return self.utility(thresholds < chances, split), np.ones(HELD_OUT_DRAWS)
+        # The same thresholds and resampled judges every time, so that two policies differ only by themselves.
+        rng, strata, scores = np.random.default_rng(self.problem.seed), self.problem.strata[split.judges], []
+        for _ in range(HELD_OUT_DRAWS):
+            parts = [rng.choice(split.judges[strata == s], np.sum(strata == s)) for s in np.unique(strata)]
+            scores.append(self.utility(rng.random((1, len(chances))) < chances, Split(split.train, np.sort(np.hstack(parts)))))
+        return np.concatenate(scores), np.ones(HELD_OUT_DRAWS)
+
+    def is_clear_gain(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> bool:
+        """The spread of the gain over resampled judges is its standard error."""
+        return bool(np.mean(after - before) > 2 * np.std(after - before, ddof=1))
 
 
 class LossReward(ScoreReward):
@@ -65,6 +73,7 @@ class LossReward(ScoreReward):
         super().__init__(problem, utility, n_draws)
         self.class_shares, self.right = marginal.class_shares, np.where(problem.known, 1, expit(marginal.fitted.right))
         self.groups = problem.y if problem.n_classes else self.groups
+        self.is_shifted = marginal.is_shifted
         self.start: Any = None
 
     def _factors(self, selections: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -99,6 +108,12 @@ class LossReward(ScoreReward):
     def held_out(self, chances: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
         weights = chances * self._factors(chances[None], split.train)[0]
         return -self.utility.fit(weights, split, self.start).losses(split.judges)[0], self._judges(split.judges)
+
+    def is_clear_gain(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> bool:
+        # Under shift the start has seen these judges and the policy has not, so the comparison already leans against
+        # it. Without one, or in regression, where trees are usually trained next, a linear model's gain proves less.
+        sure = 1.5 if self.is_shifted and self.problem.n_classes else 3.5
+        return advantage(after - before, weights) > sure and (after - before) @ weights > MIN_GAIN * -(before @ weights)
 
 
 def make_reward(

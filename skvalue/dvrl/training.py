@@ -14,15 +14,12 @@ from skvalue.data import Problem, Split
 from skvalue.dvrl.marginal import LOGIT_LIMIT, Marginal
 from skvalue.dvrl.network import network_output
 from skvalue.dvrl.rewards import ScoreReward
-from skvalue.utility.probe import advantage, sample
+from skvalue.utility.probe import sample
 
 CHECK_EVERY = 5  # steps between looks at the held-out judges
 HELD_OUT_FOLDS = 3  # one of these judges the policy and is not trained against
 MAX_JUDGES = 1000  # in one step or one check
-MIN_GAIN = 0.02  # of the held-out loss; less is not worth moving away from the evidence
-# Standard errors that a gain needs, as the best of several checks. Under shift the start has seen the held-out judges
-# and the policy has not, so the comparison already leans against it.
-SURE = {False: 2.5, True: 1.5}
+MIN_STEP_GAIN = 0.005  # of the held-out reward, for a check to count as progress
 
 
 def capped(logits: np.ndarray) -> np.ndarray:
@@ -94,19 +91,19 @@ class Trainer:
         check = Split(sample(train, 2 * self.batch_size, problem.seed), sample(held, MAX_JUDGES, problem.seed))
         return (splits, check) if splits else None
 
-    def run(self, patience: int | None, is_shifted: bool) -> bool:
+    def run(self, patience: int | None) -> bool:
         """Train, and return whether the policy should be used in place of its start."""
         with tqdm(total=self.max_iter, desc="DVRL", disable=not self.verbose) as self.bar:
             n_more, held_out = self.max_iter, None if patience is None else self._hold_out()
             if patience is not None:
-                n_more = self._search(*held_out, patience, SURE[is_shifted]) if held_out and self._can_go_on() else 0
+                n_more = self._search(*held_out, patience) if held_out and self._can_go_on() else 0
             # A policy that proved itself goes on with every judge.
             for _ in range(n_more):
                 if self._can_go_on():
                     self._step(self.problem.splits)
         return n_more > 0
 
-    def _search(self, splits: list[Split], check: Split, patience: int, sure: float) -> int:
+    def _search(self, splits: list[Split], check: Split, patience: int) -> int:
         """Train until the held-out reward stalls. Return the steps to the best state, or 0 if it is no clear gain."""
         inputs, start = self._inputs(check.train), self.start[check.train]
         first, weights = self.reward.held_out(expit(start), check)
@@ -117,9 +114,9 @@ class Trainer:
                 continue
             scores = self.reward.held_out(expit(start + network_output(self.net, inputs)), check)[0]
             self.history[-1]["held_out"] = np.average(scores, weights=weights)
-            if (scores - best) @ weights > MIN_GAIN / 4 * abs(first @ weights):
+            if (scores - best) @ weights > MIN_STEP_GAIN * abs(first @ weights):
                 best, best_step, state = scores, len(self.history), deepcopy(self.net.module_.state_dict())
-        if (best - first) @ weights <= MIN_GAIN * abs(first @ weights) or advantage(best - first, weights) < sure:
+        if state is None or not self.reward.is_clear_gain(first, best, weights):
             return 0
         self.net.module_.load_state_dict(state)
         return best_step

@@ -174,7 +174,7 @@ class DVRLWeighter(BaseValuator):
             self.net_ = build_net(self.network, width, marginal.columns.shape[1], *settings)
             limits = self.max_iter, self.max_fits or np.inf, deadline
             trainer = Trainer(problem, marginal, reward, self.net_, self.batch_size, *limits, self.verbose)
-            self.policy_used_ = trainer.run(self.n_iter_no_change, self._model.is_shifted)
+            self.policy_used_ = trainer.run(self.n_iter_no_change)
         reward.utility.warn_of_failures()
         self.history_ = pd.DataFrame(trainer.history, columns=["reward", "held_out", "mean_probability"])
         self.history_.index = pd.RangeIndex(1, len(self.history_) + 1, name="iteration")

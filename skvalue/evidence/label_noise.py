@@ -9,6 +9,7 @@ from skvalue.evidence.likelihood import Parameters, maximise
 SHARPNESS = 5.0  # a score of one is worth about this many logits
 ODDS_UNIT = 0.2  # puts the noise odds on the same scale as the other parameters
 PAIR_COST = 4.0  # nats for each unit of odds between two classes: few pairs get confused, but those often
+UNMIX = 0.5  # of the fitted confusions, taken out of the experts' scores; all of them overshoots on hard classes
 SPILL = 0.1  # an annotator who confuses one pair also errs elsewhere, at this share of the rate
 RATE_PULL = 0.012  # nats a row for each unit of odds; breaks the tie between noise and overlap on hard data
 MINORITY_COST = 0.02  # nats a row for calling a rare class mostly wrong
@@ -29,7 +30,7 @@ class LabelNoise:
         common = (ODDS_UNIT * p["rate"] + SPILL * pairs.sum() / n_classes + 1e-3) / (n_classes - 1)
         transitions = same + pairs + common * (1 - same)
         # The experts learned the confusions too, so these are taken out of their scores.
-        confusion = same + pairs / (pairs.sum(1, keepdim=True) / 0.8).clamp(min=1)
+        confusion = same + UNMIX * pairs / (pairs.sum(1, keepdim=True) / 0.8).clamp(min=1)
         unmix = torch.linalg.inv((confusion / confusion.sum(1, keepdim=True)).T)
         scores = unmix @ torch.tensordot(p["stack"] * SHARPNESS, views, 1) + p["bias"]
         return scores.softmax(0), transitions / transitions.sum(1, keepdim=True)

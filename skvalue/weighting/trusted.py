@@ -10,6 +10,7 @@ from skvalue.data import Problem, Split
 from skvalue.evidence.experts import BoostedExpert, Rows
 from skvalue.utility.probe import PROBE_ROWS, advantage, judge_weights, probe, sample
 
+SURE = 2.5  # standard errors by which a multiplier must beat one
 STEP = 4.0  # between candidate multipliers
 MAX_RATIO = 1000  # of all trusted weight to all other weight; beyond it the other rows no longer count
 MAX_BOOSTED_CLASSES = 20  # boosting grows a tree for each class
@@ -43,14 +44,18 @@ def choose_multiplier(
     weightings[:, : problem.n_rows] = [realise(with_trusted(problem, weights, m)) for m in multipliers]
     judges, losses, _ = probe(problem, weightings, device)
     shares = judge_weights(problem, judges)
-    if advantage(losses[0] - losses[np.argmin(losses @ shares)], shares) < 2.5:
-        return 1.0
-    linear = losses @ shares
-    if problem.n_classes <= MAX_BOOSTED_CLASSES and not sparse.issparse(problem.features):
-        boosted = _boosted_losses(problem, weightings[::2], judges) @ shares
-        if boosted.min() < linear.min():
-            return float(multipliers[::2][np.argmax(boosted <= 1.1 * boosted.min())])
-    return float(multipliers[np.argmax(linear <= 1.005 * linear.min())])
+
+    def best_of(candidates: np.ndarray, losses: np.ndarray) -> float:
+        means = losses @ shares
+        best = np.argmax(means <= 1.005 * means.min())
+        return float(candidates[best]) if advantage(losses[0] - losses[best], shares) > SURE else 1.0
+
+    chosen = best_of(multipliers, losses)
+    if chosen > 1 and problem.n_classes <= MAX_BOOSTED_CLASSES and not sparse.issparse(problem.features):
+        boosted = _boosted_losses(problem, weightings[::2], judges)
+        if (boosted @ shares).min() < (losses @ shares).min():
+            return best_of(multipliers[::2], boosted)
+    return chosen
 
 
 def _boosted_losses(problem: Problem, weightings: np.ndarray, judges: np.ndarray) -> np.ndarray:
@@ -62,6 +67,6 @@ def _boosted_losses(problem: Problem, weightings: np.ndarray, judges: np.ndarray
     losses = []
     for weights in weightings[:, rows]:
         data.weights = weights / weights.mean()
-        predicted = BoostedExpert(6, 25, 0.3).fit_predict(data)
+        predicted = BoostedExpert(6, 60 // max(problem.n_classes // 3, 1), 0.3).fit_predict(data)
         losses.append(((predicted - data.targets) ** 2).sum(axis=1)[: len(judges)])
     return np.array(losses)
