@@ -2,7 +2,19 @@
 
 from skvalue.compose import Pipeline, ValuedClassifier, ValuedRegressor, make_pipeline
 from skvalue.dvrl import DVRLWeighter
+from skvalue.games import (
+    BetaShapley,
+    DataBanzhaf,
+    DataShapley,
+    DeepSetsSurrogate,
+    DULShapley,
+    IndicatorSurrogate,
+    KNNShapley,
+    LeastCore,
+    LeaveOneOut,
+    SizeAwareSurrogate,
+    value_players,
+)
+from skvalue.model_selection import TrustedKFold
 
 __version__ = "0.1.0"
-
-__all__ = ["DVRLWeighter", "Pipeline", "ValuedClassifier", "ValuedRegressor", "make_pipeline"]

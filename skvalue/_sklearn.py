@@ -1,6 +1,7 @@
 """The only place that touches scikit-learn's private API."""
 
 from sklearn.base import _fit_context as fit_context
+from sklearn.linear_model._base import LinearModel
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
@@ -11,6 +12,7 @@ __all__ = [
     "BaseSearchCV",
     "HasMethods",
     "Interval",
+    "LinearModel",
     "RealNotInt",
     "StrOptions",
     "check_feature_names_in",

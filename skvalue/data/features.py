@@ -73,6 +73,15 @@ def column_kinds(table: Any) -> list[str]:
     return kinds
 
 
+def as_numbers(table: Any) -> Any:
+    """Return a table as the numeric matrix that it is, or None if it holds strings, dates or missing values."""
+    if isinstance(table, pd.DataFrame):
+        if set(column_kinds(table)) != {"number"} or len(table.select_dtypes("timedelta").columns):
+            return None
+        table = table.to_numpy(float, na_value=np.nan)
+    return None if np.isnan((table.data if sparse.issparse(table) else table).sum()) else table
+
+
 def _strings(values: pd.Series) -> np.ndarray:
     return values.astype(object).fillna("").map(str).to_numpy(object)
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from skvalue._sklearn import num_samples
 from skvalue.data import folds
-from skvalue.data.features import FeatureEncoder, as_table, column_kinds, fingerprints, stack
+from skvalue.data.features import FeatureEncoder, as_numbers, as_table, column_kinds, fingerprints, stack
 from skvalue.data.rows import check_mask, check_weights, column, indexable, is_per_row, join, take, take_params
 from skvalue.data.targets import CLASSIFICATION, TamedTarget, TargetCodec, infer_task, read_target
 
@@ -72,6 +72,12 @@ class Problem:
     @cached_property
     def strata(self) -> np.ndarray:
         return self.codec.strata(self.y)
+
+    @cached_property
+    def numbers(self) -> Any:
+        """The rows as they were given, if that is a complete numeric matrix; else None."""
+        blocks = [as_numbers(table) for table in self.tables]
+        return None if any(block is None for block in blocks) or getattr(self.X, "ndim", 2) != 2 else stack(blocks)
 
     @cached_property
     def encoder(self) -> FeatureEncoder:

@@ -11,6 +11,7 @@ from skvalue.utility.linear import to_tensor
 
 WHOLE_ROWS = 1600  # up to here all rows are solved together
 CELL_ROWS = 1000  # beyond it, space is cut into cells of at most this many, since a solve is cubic
+QUICK_ROWS = 600  # for the metric and for a cell, where the evidence only has to confirm other values
 BANDWIDTH = 1.15  # of the Matern kernel, in root-mean-square distances from the centre
 RIDGE = 0.5  # heavy, because the labels are assumed to be noisy
 METRIC_UPDATES = 2  # more fit the noise
@@ -20,7 +21,7 @@ PROBE_ROWS = 400  # where the slopes that set the metric are measured
 def _matern(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """The Matern 3/2 kernel, and the factor that its gradient has beside ``b - a``."""
     distances = torch.addmm((b * b).sum(1), a, b.T, alpha=-2).add_((a * a).sum(1, keepdim=True)).clamp_(0, 900).sqrt_()
-    decay = distances.neg().exp_()
+    decay = distances.mul(-1 / np.log(2)).exp2_()
     return distances.add_(1).mul_(decay), decay
 
 
@@ -63,12 +64,13 @@ def held_out_residuals(factor: Tensor, duals: Tensor, units: np.ndarray) -> Tens
 class KernelExpert:
     """Kernel ridge regression in cells, with the features as they are or with a metric learned from the targets."""
 
-    def __init__(self, seed: int, device: Any, adapt: bool) -> None:
+    def __init__(self, seed: int, device: Any, adapt: bool, quick: bool = False) -> None:
         self.seed, self.device, self.adapt = seed, device, adapt
+        self.metric_rows, self.cell_rows = (QUICK_ROWS, QUICK_ROWS) if quick else (WHOLE_ROWS, CELL_ROWS)
 
     def _cut(self, points: np.ndarray, members: np.ndarray) -> Any:
         """Halve ``members`` along their leading direction until cells are small. A leaf is a cell's number."""
-        if len(members) <= (WHOLE_ROWS if len(members) == len(points) else CELL_ROWS):
+        if len(members) <= (WHOLE_ROWS if len(members) == len(points) else self.cell_rows):
             self.cells.append(members)
             return len(self.cells) - 1
         sample = points[members[:: len(members) // 500 + 1]]
@@ -85,7 +87,7 @@ class KernelExpert:
     def fit_predict(self, rows: Rows) -> np.ndarray:
         self.metric, self.cells, self.fits = np.ones(1, np.float32), [], []
         if self.adapt:
-            sample = np.random.default_rng(self.seed).permutation(len(rows.targets))[:WHOLE_ROWS]
+            sample = np.random.default_rng(self.seed).permutation(len(rows.targets))[: self.metric_rows]
             parts = (to_tensor(part[sample], self.device) for part in (rows.embedding, rows.targets, rows.weights))
             self.metric = learn_metric(*parts).cpu().numpy()
         points = rows.embedding * self.metric

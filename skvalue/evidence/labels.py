@@ -18,6 +18,8 @@ NOISE_CELLS = 30_000  # rows times classes that the noise model is fitted on
 class LabelEvidence:
     """Cross-fitted experts, stacked under a model of label noise. Numeric targets must be tamed.
 
+    ``quick`` leaves out the forest and gives the kernel smaller cells.
+
     Attributes
     ----------
     log_odds : ndarray
@@ -28,18 +30,17 @@ class LabelEvidence:
         The estimated share of each true class in the pool.
     """
 
-    def __init__(self, problem: Problem, *, n_jobs: int | None = None, device: Any = "cpu") -> None:
+    def __init__(self, problem: Problem, *, n_jobs: int | None = None, device: Any = "cpu", quick: bool = False) -> None:
         weights = problem.weights / problem.weights[problem.weights > 0].mean()
         custom = problem.given_splits is not None
         splits = problem.cross_splits(np.flatnonzero(weights > 0))
         targets = problem.codec.matrix(problem.y)
         rows = Rows(problem.features, problem.embedding, targets, weights, problem.units, splits, custom)
-        self.experts: list[Expert] = [
-            ForestExpert(problem.seed, n_jobs),
-            LinearExpert(device),
-            KernelExpert(problem.seed, device, adapt=True),
-        ]
-        if len(targets) <= WHOLE_ROWS:  # few rows can mislead the learned metric
+        adapted = KernelExpert(problem.seed, device, adapt=True, quick=quick)
+        self.experts: list[Expert] = [LinearExpert(device), adapted]
+        if not quick:
+            self.experts.append(ForestExpert(problem.seed, n_jobs))
+        if len(targets) <= WHOLE_ROWS and not quick:  # few rows can mislead the learned metric
             self.experts.append(KernelExpert(problem.seed, device, adapt=False))
         self.spread = None if problem.n_classes else ForestExpert(problem.seed + 1, n_jobs, n_trees=32)
         self.log_odds = self._judge(problem, rows)

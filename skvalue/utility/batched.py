@@ -6,15 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from torch import Tensor
 
 from skvalue.data import Problem, Split
-from skvalue.data.features import as_table, column_kinds, stack
+from skvalue.data.features import as_numbers, as_table
 from skvalue.data.rows import indexable
 from skvalue.utility.base import Utility, score
 from skvalue.utility.linear import BatchedLinear, mean_square_norm
@@ -29,13 +27,6 @@ MAX_C = 1e3  # a weaker penalty leaves the answer to the solver's stopping rule
 
 def reproducible_penalty(estimator: Any, problem: Problem) -> float | None:
     """Return the L2 penalty if the batched solver would find the model that ``estimator`` finds on this data."""
-    for table in problem.tables:
-        if isinstance(table, pd.DataFrame) and set(column_kinds(table)) != {"number"}:
-            return None
-        if np.asarray(pd.isna(table.data if sparse.issparse(table) else table)).any():
-            return None
-    if np.ndim(problem.X if isinstance(problem.X, np.ndarray) else [[0]]) != 2:
-        return None
     if type(estimator) is LogisticRegression and problem.n_classes:
         settings = estimator.get_params()
         is_plain = (
@@ -47,16 +38,12 @@ def reproducible_penalty(estimator: Any, problem: Problem) -> float | None:
             and estimator.max_iter >= 100
             and estimator.tol <= 1e-4
         )
-        return 1 / estimator.C if is_plain and 0 < estimator.C <= MAX_C else None
+        return 1 / estimator.C if is_plain and problem.numbers is not None and 0 < estimator.C <= MAX_C else None
     if type(estimator) is Ridge and not problem.n_classes:
         is_plain = np.isscalar(estimator.alpha) and not estimator.positive and estimator.max_iter is None
         is_plain = is_plain and estimator.solver in ("auto", "cholesky", "svd") and estimator.alpha >= 1 / MAX_C
-        return float(estimator.alpha) if is_plain else None
+        return float(estimator.alpha) if is_plain and problem.numbers is not None else None
     return None
-
-
-def _numbers(table: Any) -> Any:
-    return table.to_numpy(float) if isinstance(table, pd.DataFrame) else table
 
 
 class BatchedUtility(Utility):
@@ -66,14 +53,14 @@ class BatchedUtility(Utility):
     """
 
     def __init__(
-        self, problem: Problem, estimator: Any, scoring: Any, device: Any, built_in_penalty: float = BUILT_IN_PENALTY
+        self, problem: Problem, estimator: Any, scoring: Any, device: Any, built_in_penalty: float = BUILT_IN_PENALTY, precise: bool = False
     ) -> None:
         super().__init__(problem, scoring)
         self.device, self.is_built_in = device, estimator is None
         if estimator is None:
             X, penalty = problem.features, built_in_penalty * mean_square_norm(problem.features)
         else:
-            X, penalty = stack([_numbers(t) for t in problem.tables]), reproducible_penalty(estimator, problem)
+            X, penalty = problem.numbers, reproducible_penalty(estimator, problem)
         logistic, self.intercept = problem.n_classes > 0, estimator is None or estimator.fit_intercept
         self.centre = problem.codec.centre * self.intercept
         self.solver = BatchedLinear(
@@ -83,7 +70,7 @@ class BatchedUtility(Utility):
             penalty=penalty,
             intercept=self.intercept,
             device=device,
-            dtype=torch.float32 if logistic or estimator is None else torch.float64,
+            dtype=torch.float32 if (logistic or estimator is None) and not precise else torch.float64,
         )
         self.y, self.weights = torch.tensor(problem.y, device=device), self.tensor(problem.weights)
         self.n_unconverged = 0
@@ -141,7 +128,7 @@ class BatchedUtility(Utility):
 
     def _design(self, X: Any) -> Any:
         table = as_table(indexable(X))
-        return self.solver.prepare(self.problem.encoder.transform(table) if self.is_built_in else _numbers(table))
+        return self.solver.prepare(self.problem.encoder.transform(table) if self.is_built_in else as_numbers(table))
 
     def warn_of_failures(self) -> None:
         if self.n_unconverged > self.n_fits / 20:

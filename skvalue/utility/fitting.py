@@ -60,6 +60,18 @@ def is_net(estimator: Any) -> bool:
     return comes_from(innermost.estimator if isinstance(innermost, Wrapper) else innermost, "skorch")
 
 
+def repeatable(estimator: Any, seed: int) -> Any:
+    """Clone an estimator so that one subset always gives one model, trained on all its rows and in silence."""
+    template = fresh(estimator, seed)
+    params = template.get_params()
+    template.set_params(**{name: seed for name in params if name.endswith("random_state") and params[name] is None})
+    if is_net(template):
+        net = nesting(template)[-1].estimator
+        net.verbose = 0
+        net.train_split = net.train_split if net.callbacks else None  # callbacks may watch the validation loss
+    return template
+
+
 def needs_numbers(estimator: Any) -> bool:
     """Tell whether an estimator holds an XGBoost model, which takes only the labels 0..k-1."""
     parts = [estimator, *(estimator.get_params() if not comes_from(estimator, "xgboost") else {}).values()]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-MEMORY = 6  # more pairs cost as much as the iterations that they save
+MEMORY = 4  # more pairs cost as much as the iterations that they save
 MAX_STEPS = 400
 OVERSHOOT = 0.7  # a step is taken back when it ends on a slope steeper than this share of the one it began on
 
@@ -16,14 +16,19 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(1, keepdim=True)
 
 
-def _direction(gradient: Tensor, pairs: list[list[Tensor]], precondition: Gradient, scale: Tensor) -> Tensor:
-    """The two-loop recursion. Each pair is a step, its change of gradient, and one over their product."""
-    direction, shares = -gradient, []
-    for step, change, inverse in reversed(pairs):
-        shares.append(_dot(step, direction) * inverse)
-        direction.addcmul_(change, shares[-1], value=-1)
-    direction = precondition(direction) * scale
-    for (step, change, inverse), share in zip(pairs, reversed(shares), strict=True):
+def _direction(gradient: Tensor, eased: Tensor, pairs: list[list[Tensor]], scale: Tensor) -> Tensor:
+    """The two-loop recursion.
+
+    Each pair is a step, its change of gradient, that change preconditioned, and one over the product of the first two.
+    ``eased`` is the preconditioned gradient, so the preconditioner, being linear, need not be applied again.
+    """
+    rest, direction, shares = -gradient, -eased, []
+    for step, change, eased_change, inverse in reversed(pairs):
+        shares.append(_dot(step, rest) * inverse)
+        rest.addcmul_(change, shares[-1], value=-1)
+        direction.addcmul_(eased_change, shares[-1], value=-1)
+    direction *= scale
+    for (step, change, _, inverse), share in zip(pairs, reversed(shares), strict=True):
         direction.addcmul_(step, share - _dot(change, direction) * inverse)
     return direction
 
@@ -52,10 +57,10 @@ def minimise(
     active = torch.arange(len(start), device=start.device)
     gradient_at = gradient_of(active)
     point, gradient = start, gradient_at(start)
-    scale, reach = torch.ones_like(tolerance), torch.ones_like(tolerance)
+    eased, scale, reach = precondition(gradient), torch.ones_like(tolerance), torch.ones_like(tolerance)
     pairs: list[list[Tensor]] = []
     for _ in range(MAX_STEPS):
-        direction = _direction(gradient, pairs, precondition, scale)
+        direction = _direction(gradient, eased, pairs, scale)
         decrement = -_dot(gradient, direction)
         done = decrement.abs() <= tolerance
         n_done = int(done.sum())
@@ -64,20 +69,23 @@ def minimise(
             solutions[active[finished]], converged[active[finished]] = (point + direction)[finished], True
             if not len(left):
                 return solutions, converged
-            state = active, point, gradient, direction, decrement, done, scale, reach, tolerance
-            active, point, gradient, direction, decrement, done, scale, reach, tolerance = (t[left] for t in state)
+            point, gradient, eased, direction = (part[left] for part in (point, gradient, eased, direction))
+            active, decrement, done = (part[left] for part in (active, decrement, done))
+            scale, reach, tolerance = (part[left] for part in (scale, reach, tolerance))
             pairs = [[part[left] for part in pair] for pair in pairs]
             gradient_at = gradient_of(active)
         # A solved problem stands still, so that its result does not depend on its neighbours in the batch.
         step = direction * (reach * ~done)
         trial = gradient_at(point + step)
-        change = trial - gradient
+        eased_trial = precondition(trial)
+        change, eased_change = trial - gradient, eased_trial - eased
         curvature = _dot(step, change)
-        curved = curvature > 1e-30
-        pairs = [*pairs[1 - MEMORY :], [step, change, torch.where(curved, 1 / curvature, 0)]]
-        scale = torch.where(curved, curvature / _dot(change, precondition(change)), scale)
+        curved = (curvature > 1e-30) & (_dot(change, eased_change) > 0)
+        pairs = [*pairs[1 - MEMORY :], [step, change, eased_change, torch.where(curved, 1 / curvature, 0)]]
+        scale = torch.where(curved, curvature / _dot(change, eased_change), scale)
         taken = _dot(trial, direction) <= OVERSHOOT * decrement
         point, gradient = torch.where(taken, point + step, point), torch.where(taken, trial, gradient)
+        eased = torch.where(taken, eased_trial, eased)
         reach = torch.where(taken, (reach * 2).clamp(max=1), reach / 2)
     solutions[active], converged[active] = point, done[:, 0]
     return solutions, converged

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from skvalue.utility.lbfgs import Gradient, minimise
 
-TOLERANCE = 3e-4  # on the root of the Newton decrement a row: as tight as scikit-learn's default stop
+# On the Newton decrement for each row and parameter; in float32 about as tight as scikit-learn's default stop.
+TOLERANCES = {torch.float32: 1e-8, torch.float64: 1e-15}
 FULL_HESSIAN = 700  # parameters up to which the preconditioner is the whole inverse Hessian
 SHARED_HESSIAN = 2500  # features up to which the classes share one; beyond that it is diagonal
 DIRECT_RIDGE = 32  # features up to which factorising every subset's Gram matrix beats iterating
@@ -47,10 +48,15 @@ class Design:
         matrix = self.rows[rows] if self.source is None else self.source[rows.cpu().numpy()]
         return Design(matrix, self.rows.device, self.rows.dtype)
 
-    def forward(self, coefficients: Tensor) -> Tensor:
-        """Map (batch, outputs, features) to (batch, outputs, rows)."""
+    def forward(self, coefficients: Tensor, space: Tensor | None = None) -> Tensor:
+        """Map (batch, outputs, features) to (batch, outputs, rows), in the memory of ``space`` if it is given."""
         flat = coefficients.flatten(0, 1)
-        product = flat @ self.columns if self.source is None else (self.rows @ flat.T.contiguous()).T.contiguous()
+        product = flat.new_empty(0) if space is None else space
+        product = product.resize_(len(flat), self.rows.shape[0])
+        if self.source is None:
+            torch.mm(flat, self.columns, out=product)
+        else:
+            product.copy_((self.rows @ flat.T.contiguous()).T)
         return product.view(*coefficients.shape[:2], -1)
 
     def backward(self, residuals: Tensor) -> Tensor:
@@ -98,6 +104,7 @@ class BatchedLinear:
         self.targets = self.labels[1:] if logistic and len(self.labels) == 2 else self.labels
         self.shape = len(self.targets), len(self.penalty)
         self.selections = [(torch.arange(len(targets), device=device), self.design)]
+        self.space = self.penalty.new_empty(0)  # reused, because fresh memory costs as much as the product in it
         self.anchors: dict[int, tuple[Tensor, Gradient]] = {}
 
     def prepare(self, X: Any) -> Design:
@@ -117,14 +124,17 @@ class BatchedLinear:
         slopes = solved[..., : len(self.spread)] / self.spread
         return slopes, solved[..., -1] * self.intercept - slopes @ self.centre
 
-    def predict(self, coefficients: Tensor, design: Design, offsets: Tensor | None = None) -> Tensor:
+    def predict(self, coefficients: Tensor, design: Design, offsets: Tensor | None = None, space: Tensor | None = None) -> Tensor:
         """Return outputs of shape (batch, outputs, rows); two classes have one output, the second's probability."""
-        outputs = design.forward(coefficients)
         if not self.logistic:
-            return outputs
+            return design.forward(coefficients, space)
         if len(self.targets) == 1:
-            return outputs.sigmoid_()
-        return (outputs if offsets is None else outputs.add_(offsets)).softmax(1)
+            return design.forward(coefficients, space).sigmoid_()
+        # A softmax in place and in base two, which takes a third of the time of torch's own.
+        outputs = design.forward(coefficients / np.log(2), space)
+        outputs = outputs if offsets is None else outputs.add_(offsets)
+        outputs.sub_(outputs.amax(1, keepdim=True)).clamp_(min=-100).exp2_()
+        return outputs.mul_(outputs.sum(1, keepdim=True).reciprocal_())
 
     def offsets(self, counts: Tensor) -> Tensor | None:
         """Logits that rule out the classes with no weight in ``counts``; None when there are none."""
@@ -206,12 +216,12 @@ class BatchedLinear:
 
             def gradient(flat: Tensor) -> Tensor:
                 coefficients = flat.view(-1, *self.shape)
-                residuals = self.predict(coefficients, design, shift).sub_(targets).mul_(part)
+                residuals = self.predict(coefficients, design, shift, self.space).sub_(targets).mul_(part)
                 return design.backward(residuals).addcmul_(coefficients, pull).flatten(1)
 
             return gradient
 
-        tolerance = TOLERANCE**2 * weights.sum(1, keepdim=True) * (1e-4 if self.dtype == torch.float64 else 1)
+        tolerance = TOLERANCES[self.dtype] * weights.sum(1, keepdim=True) * min(start.numel(), 500)
         solutions, converged = minimise(gradient_of, start.expand(len(weights), -1), precondition, tolerance)
         return solutions.view(-1, *self.shape), converged
 

@@ -14,20 +14,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from skvalue.data import Problem, Split
 from skvalue.data.rows import take
 from skvalue.utility.base import Utility, score, workers
-from skvalue.utility.fitting import fit_weighted, fresh, is_net, nesting
+from skvalue.utility.fitting import fit_weighted, repeatable
 from skvalue.utility.wrappers import Predictions
-
-
-def repeatable(estimator: Any, seed: int) -> Any:
-    """Clone an estimator so that one subset always gives one model, trained on all its rows and in silence."""
-    template = fresh(estimator, seed)
-    params = template.get_params()
-    template.set_params(**{name: seed for name in params if name.endswith("random_state") and params[name] is None})
-    if is_net(template):
-        net = nesting(template)[-1].estimator
-        net.verbose = 0
-        net.train_split = net.train_split if net.callbacks else None  # callbacks may watch the validation loss
-    return template
 
 
 @dataclass

@@ -11,6 +11,7 @@ from skvalue.evidence.experts import BoostedExpert, Rows
 from skvalue.utility.probe import PROBE_ROWS, advantage, judge_weights, probe, sample
 
 SURE = 2.5  # standard errors by which a multiplier must beat one
+MIN_GAIN = 0.1  # of the held-out loss
 STEP = 4.0  # between candidate multipliers
 MAX_RATIO = 1000  # of all trusted weight to all other weight; beyond it the other rows no longer count
 MAX_BOOSTED_CLASSES = 20  # boosting grows a tree for each class
@@ -48,7 +49,8 @@ def choose_multiplier(
     def best_of(candidates: np.ndarray, losses: np.ndarray) -> float:
         means = losses @ shares
         best = np.argmax(means <= 1.005 * means.min())
-        return float(candidates[best]) if advantage(losses[0] - losses[best], shares) > SURE else 1.0
+        is_clear = advantage(losses[0] - losses[best], shares) > SURE and means[best] < (1 - MIN_GAIN) * means[0]
+        return float(candidates[best]) if is_clear else 1.0
 
     chosen = best_of(multipliers, losses)
     if chosen > 1 and problem.n_classes <= MAX_BOOSTED_CLASSES and not sparse.issparse(problem.features):

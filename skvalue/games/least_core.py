@@ -1,0 +1,92 @@
+"""The least core, by linear programming."""
+
+import numpy as np
+from scipy.optimize import linprog, nnls
+
+from skvalue.games.base import SampledGame
+from skvalue.games.game import Estimate, Game
+from skvalue.games.learning import make_surrogate
+from skvalue.games.sampling import all_utilities, bits, by_size, with_complements
+from skvalue.utility.learned.sample import Sample
+from skvalue.utility.learned.semivalues import SHAPLEY
+
+MAX_PLAYERS = 1000  # the programme is dense, and its time about cubic
+PREDICTED_BLOCK = 2**30  # the block of 4,096 further subsets that a surrogate predicts; no real sample reaches it
+
+
+def least_core(masks: np.ndarray, gains: np.ndarray, total: float) -> np.ndarray:
+    """Share ``total`` so that the worst shortfall of a subset is least; of such shares, return the most even."""
+    n = masks.shape[1]
+    # In terms of the distances from equal shares, which sum to zero, the equality constraint goes away.
+    members, needs = masks - masks.mean(axis=1, keepdims=True), gains - total * masks.mean(axis=1)
+    unit = np.abs(needs).max(initial=0)
+    if not unit:
+        return np.full(n, total / n)
+    needs, binding = needs / unit, np.argsort(-needs)[: 4 * n]
+    while True:  # few constraints bind, so they are added only as they are broken
+        rows = -np.c_[members[binding], np.ones(len(binding))]
+        solved = linprog(np.eye(n + 1)[-1], rows, -needs[binding], bounds=(-n - 1, n + 1), method="highs-ipm").x
+        shortfalls = needs - members @ solved[:-1]
+        broken = np.setdiff1d(np.flatnonzero(shortfalls > solved[-1] + 1e-7), binding)
+        if not len(broken):
+            break
+        binding = np.r_[binding, broken[np.argsort(-shortfalls[broken])[: 4 * n]]]
+    # Lawson and Hanson's reduction of the shortest feasible point to non-negative least squares.
+    system, aim = np.vstack([members.T, needs - shortfalls.max() - 1e-8]), np.eye(n + 1)[-1]
+    residual = system @ nnls(system, aim, maxiter=50 * len(needs))[0] - aim
+    distances = -unit * residual[:-1] / residual[-1]
+    return total / n + distances - distances.mean()
+
+
+class LeastCore(SampledGame):
+    """Shares of the full gain that leave no subset much worse off than it would be alone.
+
+    Each sampled subset is one constraint of a linear programme, which HiGHS solves; a surrogate adds predicted ones.
+    Ties go to the most even shares. It takes at most 1,000 players, and has standard errors only when it is exact.
+
+    Parameters
+    ----------
+    estimator, scoring, surrogate, max_fits, max_time, warm_start, cv, task, n_jobs, device, random_state, verbose
+        As in :class:`~skvalue.games.base.SampledGame`.
+
+    References
+    ----------
+    Yan and Procaccia, "If You Like Shapley Then You'll Love the Core", AAAI 2021.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skvalue import LeastCore
+    >>> X, y = load_iris(return_X_y=True)
+    >>> y[::10] = (y[::10] + 1) % 3
+    >>> game = LeastCore(random_state=0).fit(X, y)
+    >>> bool(abs(game.values_.sum() - (game.full_score_ - game.empty_score_)) < 1e-9)
+    True
+    """
+
+    def _budget(self, n_players: list[int], n_rows: int, is_fast: bool) -> int:
+        if max(n_players) > MAX_PLAYERS:
+            raise ValueError(
+                f"LeastCore takes at most {MAX_PLAYERS} players, and there are {max(n_players)}. Use DULShapley, or "
+                "pass sources."
+            )
+        return super()._budget(n_players, n_rows, is_fast)
+
+    def _solve(self, game: Game) -> Estimate:
+        n, (empty, full) = game.n_players, game.ends()
+        if (utilities := all_utilities(game)) is not None:
+            values = least_core(bits(np.arange(1, 2**n - 1), n), utilities[1:-1] - empty, full - empty)
+            return Estimate(values, np.zeros(n), len(utilities))
+        # Small subsets have the most to complain of, and their complements keep the programme bounded.
+        chances = np.r_[0, 1 / np.arange(1, n), 0]
+        packed, scores = game.collect("pairs", with_complements(by_size(game, chances), n))
+        sample = Sample(packed, scores, n, chances, np.arange(len(scores)) // 2)
+        masks, score = sample.masks(), None
+        if self.surrogate is not None:
+            surrogate = make_surrogate(self.surrogate, n)
+            score = surrogate.cross_fit(sample, game, SHAPLEY).score(sample)
+            packed = with_complements(by_size(game, chances, PREDICTED_BLOCK), n)(0)
+            further = Sample(packed, np.zeros(len(packed)), n, chances, np.arange(len(packed)))
+            predicted = surrogate.fit(sample, game).predict(further).clip(scores.min(), scores.max())
+            masks, scores = np.vstack([masks, further.masks()]), np.r_[scores, predicted]
+        return Estimate(least_core(masks, scores - empty, full - empty), None, len(sample), score)

@@ -1,0 +1,60 @@
+"""Cheap descriptions of each row that predict its value, so that a surrogate can share strength between rows."""
+
+import numpy as np
+import torch
+from scipy.stats import rankdata
+
+from skvalue.data import Problem, Split
+from skvalue.utility.batched import BatchedUtility
+from skvalue.utility.probe import sample
+
+JUDGES = 500  # that the traits are measured against
+TYPICAL_SIZES = 4, 20, 100, 1000  # of the subsets in which a row's influence is measured
+MAX_CLASS_TRAITS = 10
+
+
+def _influences(utility: BatchedUtility, split: Split) -> list[np.ndarray]:
+    """How much each row lowers the judges' loss, for models as unsure as those of small and large subsets."""
+    train, rows = sample(split.train, 5000, 0), split.train
+    sizes = np.unique(np.minimum(TYPICAL_SIZES, len(rows)))
+    weights = np.zeros((len(sizes), 2, len(train) + len(split.judges)))
+    weights[:, :, : len(train)] = sizes[:, None, None] / len(train)
+    weights[:, 1, len(train) :] = 0.1 * sizes[:, None] / len(split.judges)
+    fitted = Split(np.r_[train, split.judges], split.judges)
+    models = utility.fit(weights.reshape(-1, weights.shape[2]), fitted)
+    losses = np.hstack([models.losses(chunk) for chunk in np.array_split(rows, len(rows) // 50_000 + 1)])
+    return [*(losses[::2] - losses[1::2]), losses[-2]]
+
+
+def _neighbourhood(problem: Problem, split: Split) -> list[np.ndarray]:
+    """How well each row's label agrees with the judges near it, at two bandwidths, and how central it is."""
+    judges = torch.tensor(problem.embedding[split.judges])
+    targets = torch.tensor(problem.codec.matrix(problem.y[split.judges]))
+    unit, columns = float(judges.var(0, correction=0).sum()) + 1e-9, []
+    for rows in np.array_split(split.train, len(split.train) // 10_000 + 1):
+        distances = torch.cdist(torch.tensor(problem.embedding[rows]), judges).square_() / unit
+        own = torch.tensor(problem.codec.matrix(problem.y[rows]))
+        errors = [((distances * -sharp).softmax(1) @ targets - own).square().sum(1) for sharp in (3, 12)]
+        errors = [error - (targets.mean(0) - own).square().sum(1) for error in errors]
+        columns.append(torch.stack([*errors, distances.mean(1).log()]).numpy())
+    return list(np.hstack(columns))
+
+
+def describe_rows(problem: Problem, utility: BatchedUtility, split: Split) -> tuple[np.ndarray, np.ndarray]:
+    """Return standardised traits of ``split.train``, and those rows' features and labels."""
+    split = Split(split.train, sample(split.judges, JUDGES, problem.seed))
+    labels = problem.codec.matrix(problem.y[split.train])
+    expert = utility.fit(np.ones((1, len(split.judges))), Split(split.judges, split.train))
+    disagreement = np.log(expert.losses(split.train)[0] + 0.02)
+    measures = [*_influences(utility, split), disagreement, *_neighbourhood(problem, split)]
+    measures += [rankdata(measures[i]) for i in (0, -4)]
+    measures = [(measure - measure.mean()) / (measure.std() + 1e-12) for measure in measures]
+    measures += [measures[-3] * measures[0], measures[-1] ** 2]
+    if problem.n_classes:
+        measures += list(labels.T[np.argsort(-labels.sum(axis=0))[: min(problem.n_classes - 1, MAX_CLASS_TRAITS)]])
+    else:
+        measures += [labels[:, 0], labels[:, 0] ** 2]
+    traits = np.stack(measures, axis=1).astype(np.float32)
+    traits = ((traits - traits.mean(axis=0)) / (traits.std(axis=0) + 1e-9)).clip(-5, 5)
+    contents = np.hstack([problem.embedding[split.train[:20_000]], labels[:20_000]])
+    return traits - traits.mean(axis=0), contents

@@ -1,0 +1,32 @@
+"""Which rows a set of values shows to be harmful."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from skvalue.data import Problem
+from skvalue.evidence.domain import DomainEvidence
+from skvalue.evidence.labels import LabelEvidence
+
+DOUBTED = 0.6  # a label less likely than this to be right is doubted
+LOW = 0.6  # a value below this quantile of its class is low enough to confirm a doubt
+
+
+def find_harmful(problem: Problem, values: np.ndarray, device: Any) -> np.ndarray:
+    """Return a mask over the pool.
+
+    A value's sign is no guide: on clean data, noise and hard but right rows make up to half of the values negative.
+    So a row is harmful when its value is low for its class and held-out models also doubt its label. Only where the
+    reference comes from another domain does a negative value suffice.
+    """
+    problem = problem.tamed
+    labels = LabelEvidence(problem, device=device, quick=True)
+    right = expit(labels.log_odds)
+    classes = problem.y[problem.pool] if problem.n_classes else np.zeros(len(values))
+    ranks = pd.Series(values).groupby(classes).rank(pct=True, method="min").to_numpy()
+    harmful = (right[problem.pool] < DOUBTED) & (ranks < max(LOW, 1.2 - right[problem.pool].mean()))
+    if DomainEvidence(problem, right, labels.misfit, device).target is not None:
+        harmful |= (values < 0) & (ranks < 0.9)
+    return harmful & np.isin(classes, classes[~harmful])
