@@ -15,6 +15,42 @@ from skvalue.games import (
     SizeAwareSurrogate,
     value_players,
 )
+from skvalue.gradients import CheckSelSubsampler, GraNdSubsampler, InfluenceFunction, LearningToReweight, TracIn
 from skvalue.model_selection import TrustedKFold
+from skvalue.selection import KCenterSubsampler
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "BetaShapley",
+    "CheckSelSubsampler",
+    "DULShapley",
+    "DVRLWeighter",
+    "DataBanzhaf",
+    "DataShapley",
+    "DeepSetsSurrogate",
+    "GraNdSubsampler",
+    "IndicatorSurrogate",
+    "InfluenceFunction",
+    "KCenterSubsampler",
+    "KNNShapley",
+    "LearningToReweight",
+    "LeastCore",
+    "LeaveOneOut",
+    "Pipeline",
+    "SizeAwareSurrogate",
+    "TracIn",
+    "TrustedKFold",
+    "ValuedClassifier",
+    "ValuedRegressor",
+    "make_pipeline",
+    "value_players",
+]
+
+
+def __getattr__(name: str) -> type:
+    if name != "CheckpointSelector":
+        raise AttributeError(f"module 'skvalue' has no attribute {name!r}")
+    from skvalue.gradients.callback import CheckpointSelector  # a skorch callback, so importing it loads torch
+
+    return CheckpointSelector

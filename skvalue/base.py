@@ -1,6 +1,7 @@
 """The contract that every valuator keeps."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -93,11 +94,24 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     def _value(self, problem: Problem) -> np.ndarray:
         """Return the value of each row of ``problem.pool``."""
 
+    def _check(self, problem: Problem) -> None:
+        """Refuse, before any long work, what the parameters cannot do on this data."""
+        from skvalue.utility.scoring import resolve_scorer
+
+        if (scoring := getattr(self, "scoring", None)) is not None:
+            resolve_scorer(scoring)
+
+    def _device(self) -> Any:
+        """``device``, or the CPU for a model that was fitted on a GPU and loaded without one."""
+        import torch
+
+        return self.device if torch.cuda.is_available() or not str(self.device).startswith("cuda") else "cpu"
+
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
         """Return the weight and the flag of each row of ``problem.pool``."""
         from skvalue.weighting.harm import find_harmful
 
-        harmful = find_harmful(problem, values, self.device)
+        harmful = find_harmful(problem, values, self._device())
         return Weighing((~harmful).astype(float), harmful)
 
     def _unvalued(self, values: np.ndarray) -> tuple[float, float]:
@@ -147,14 +161,13 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     @fit_context(prefer_skip_nested_validation=False)
     def _fit(self, X: Any, y: Any, **data: Any) -> tuple[Problem, np.ndarray]:
         from skvalue.utility.base import numerics
-        from skvalue.utility.scoring import resolve_scorer
         from skvalue.weighting.trusted import choose_multiplier, effective_rows, with_trusted
 
-        if getattr(self, "scoring", None) is not None:
-            resolve_scorer(self.scoring)
         task = task_of(getattr(self, "estimator", None)) if self.task == "auto" else self.task
         problem = build_problem(X, y, task=task, cv=self.cv, seed=self._seed(), **data)
         validate_data(self, problem.X, skip_check_array=True)
+        self._check(problem)
+        self._codec, self._fit_seed = problem.codec, problem.seed
         with numerics(self.device):
             values = self._value(problem)
             weighing = self._weigh(problem, values)
@@ -169,8 +182,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         self.sample_indices_ = np.flatnonzero(self.sample_weight_)
         self.flagged_, self.trusted_ = flagged, problem.trusted
         self.task_ = CLASSIFICATION if problem.n_classes else REGRESSION
-        self._codec, self._index, self._y = problem.codec, row_index(X, y), problem.y[: problem.n_rows]
-        self._sources = problem.sources
+        self._index, self._y, self._sources = row_index(X, y), problem.y[: problem.n_rows], copy(problem.sources)
         vars(self).pop("donor_indices_", None)
         return problem, weights
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -44,6 +44,7 @@ class Problem:
     cv: Any
     score_params: Mapping[str, Any]
     seed: int
+    memo: dict[str, Any] = field(default_factory=dict)  # for work that several stages of one fit share
 
     @property
     def n_rows(self) -> int:
@@ -124,6 +125,15 @@ class Problem:
         _ = self.embedding, self.units  # computed once, for both
         other = copy(self)
         other.y, other.codec = self.tame(self.y), TargetCodec()
+        return other
+
+    def seen_through(self, embedding: np.ndarray) -> "Problem":
+        """The same problem with other features, such as a network's."""
+        _ = self.units
+        other = copy(self)
+        other.features = other.embedding = embedding
+        other.memo = {}
+        vars(other).pop("tamed", None)
         return other
 
     def deal(self, rows: np.ndarray, n_folds: int) -> list[Split]:

@@ -158,7 +158,7 @@ class DVRLWeighter(BaseValuator):
         from skvalue.dvrl.network import build_net
         from skvalue.dvrl.rewards import make_reward
         from skvalue.dvrl.training import Trainer, network_inputs
-        from skvalue.utility.nets import seeded
+        from skvalue.utility.nets import seeded, to_cpu
 
         deadline = time.perf_counter() + (self.max_time or np.inf)
         self._model: EvidenceMarginal | ValidationMarginal = (
@@ -181,9 +181,7 @@ class DVRLWeighter(BaseValuator):
         self.n_iter_, self.n_fits_ = len(self.history_), reward.utility.n_fits
         self.shifted_, self._keeps_shares = self._model.is_shifted, self.scoring is None or not self.policy_used_
         values = self._probabilities(problem.codec, problem.embedding, problem.y, marginal)
-        self.net_.module_.cpu()
-        self.net_.device = "cpu"
-        self.net_.initialize_optimizer()
+        to_cpu(self.net_)
         self._encoder = problem.encoder
         seen = pd.Series(values[problem.pool], [problem.hashes[problem.pool], problem.y[problem.pool]])
         self._seen = seen[~seen.index.duplicated()]

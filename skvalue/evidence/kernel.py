@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skvalue.data.cells import Cells
 from skvalue.evidence.experts import Rows
 from skvalue.utility.linear import to_tensor
 
@@ -68,33 +69,17 @@ class KernelExpert:
         self.seed, self.device, self.adapt = seed, device, adapt
         self.metric_rows, self.cell_rows = (QUICK_ROWS, QUICK_ROWS) if quick else (WHOLE_ROWS, CELL_ROWS)
 
-    def _cut(self, points: np.ndarray, members: np.ndarray) -> Any:
-        """Halve ``members`` along their leading direction until cells are small. A leaf is a cell's number."""
-        if len(members) <= (WHOLE_ROWS if len(members) == len(points) else self.cell_rows):
-            self.cells.append(members)
-            return len(self.cells) - 1
-        sample = points[members[:: len(members) // 500 + 1]]
-        sample = sample - sample.mean(axis=0)
-        direction = sample[np.einsum("ij,ij->i", sample, sample).argmax()]
-        for _ in range(5):
-            direction = np.einsum("ij,i->j", sample, np.einsum("ij,j->i", sample, direction))
-            direction /= np.linalg.norm(direction) + 1e-30
-        along = np.einsum("ij,j->i", points[members], direction)
-        order, half = np.argsort(along, kind="stable"), len(members) // 2
-        halves = (self._cut(points, members[np.sort(part)]) for part in (order[:half], order[half:]))
-        return direction, along[order[half]], *halves
-
     def fit_predict(self, rows: Rows) -> np.ndarray:
-        self.metric, self.cells, self.fits = np.ones(1, np.float32), [], []
+        self.metric, self.fits = np.ones(1, np.float32), []
         if self.adapt:
             sample = np.random.default_rng(self.seed).permutation(len(rows.targets))[: self.metric_rows]
             parts = (to_tensor(part[sample], self.device) for part in (rows.embedding, rows.targets, rows.weights))
             self.metric = learn_metric(*parts).cpu().numpy()
         points = rows.embedding * self.metric
-        self.tree = self._cut(points, np.arange(len(points)))
+        self.cells = Cells(points, WHOLE_ROWS if len(points) <= WHOLE_ROWS else self.cell_rows)
         masks = [[np.isin(np.arange(len(points)), part) for part in split] for split in rows.splits * rows.custom]
         predicted = np.full_like(rows.targets, np.nan)
-        for cell in self.cells:
+        for cell in self.cells.members:
             inside, targets, weights = (to_tensor(p[cell], self.device) for p in (points, rows.targets, rows.weights))
             centre, unit, level = inside.mean(0), _unit(inside), targets.mean(0)
             inside, targets = (inside - centre) / unit, targets - level
@@ -112,13 +97,7 @@ class KernelExpert:
     def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
         points = embedding * self.metric
         predicted = np.empty((len(points), len(self.fits[0][-1])), np.float32)
-        pending = [(self.tree, np.arange(len(points)))]
-        while pending:
-            node, members = pending.pop()
-            if isinstance(node, tuple):
-                above = points[members] @ node[0] >= node[1]
-                pending += [(node[2], members[~above]), (node[3], members[above])]
-                continue
+        for node, members in self.cells.route(points):
             unit, centre, inside, duals, level = self.fits[node]
             for chunk in np.array_split(members, len(members) // 4096 + 1):
                 kernel = _matern(torch.tensor((points[chunk] - centre) / unit), torch.tensor(inside))[0]

@@ -12,7 +12,7 @@ from skvalue.evidence.kernel import WHOLE_ROWS, KernelExpert
 from skvalue.evidence.label_noise import LabelNoise
 from skvalue.evidence.target_noise import TargetNoise
 
-NOISE_CELLS = 30_000  # rows times classes that the noise model is fitted on
+NOISE_ROWS, NOISE_CELLS = 3000, 30_000  # the noise model is fitted on at least so many rows, or rows times classes
 
 
 class LabelEvidence:
@@ -32,7 +32,7 @@ class LabelEvidence:
 
     def __init__(self, problem: Problem, *, n_jobs: int | None = None, device: Any = "cpu", quick: bool = False) -> None:
         weights = problem.weights / problem.weights[problem.weights > 0].mean()
-        custom = problem.given_splits is not None
+        self.quick, custom = quick, problem.given_splits is not None
         splits = problem.cross_splits(np.flatnonzero(weights > 0))
         targets = problem.codec.matrix(problem.y)
         rows = Rows(problem.features, problem.embedding, targets, weights, problem.units, splits, custom)
@@ -55,7 +55,7 @@ class LabelEvidence:
             views = np.concatenate([views, spread[None]])
         unjudged = np.isnan(views[..., 0]).all(axis=0)
         order = np.random.default_rng(problem.seed).permutation(np.flatnonzero(~unjudged & (weights > 0)))
-        size = max(NOISE_CELLS // max(problem.n_classes, 3), 3000)
+        size = NOISE_ROWS if self.quick else max(NOISE_CELLS // max(problem.n_classes, 3), NOISE_ROWS)
         sample = np.r_[order[problem.known[order]][: size // 2], order[~problem.known[order]][:size]]
         self.noise = (LabelNoise() if problem.n_classes else TargetNoise()).fit(
             np.nan_to_num(views[:, sample]), y[sample], problem.known[sample], weights[sample]

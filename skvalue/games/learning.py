@@ -58,7 +58,7 @@ def shrink(unbiased: np.ndarray, noise: np.ndarray, fit: CrossFit, n_subsets: in
     kept = scatter / (scatter + typical)
     mean = np.average(kept, weights=posterior)
     doubt = np.average((kept - mean) ** 2, weights=posterior) * gaps**2
-    return prior + mean * gaps, mean**2 * noise + mean * (1 - mean) * typical + (1 - mean) ** 2 * fit.prior_variance + doubt
+    return prior + mean * gaps, (mean**2 * noise + mean * (1 - mean) * typical + (1 - mean**2) * fit.prior_variance + doubt)
 
 
 def learned_values(game: Game, sample: Sample, surrogate: Surrogate, semivalue: Semivalue, correct: bool) -> Estimate:

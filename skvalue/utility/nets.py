@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from sklearn.base import clone
-from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
+from skorch import NeuralNet, NeuralNetBinaryClassifier, NeuralNetClassifier
 from torch import Tensor
 
 from skvalue.utility.wrappers import Wrapper
@@ -36,6 +36,34 @@ def net_input(X: Any) -> Any:
     return np.require(X, X.dtype if X.dtype.kind == "i" else np.float32, ["C", "W"])
 
 
+def dense_tensor(rows: Any, device: Any = "cpu") -> Tensor:
+    """A few rows of a network's input as a tensor."""
+    return torch.as_tensor(rows.toarray() if sparse.issparse(rows) else rows, device=device)
+
+
+class Batches:
+    """A skorch iterator that slices shuffled batches out of arrays, several times faster than a DataLoader."""
+
+    def __init__(self, dataset: Any, batch_size: int, **_: Any) -> None:
+        self.inputs, self.y, self.batch_size = dataset.X, dataset.y, batch_size
+
+    def __len__(self) -> int:
+        return -(-len(self.y) // self.batch_size)
+
+    def __iter__(self) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
+        for rows in np.array_split(torch.randperm(len(self.y)).numpy(), len(self)):
+            yield {name: dense_tensor(part[rows]) for name, part in self.inputs.items()}, dense_tensor(self.y[rows])
+
+
+def has_one_logit(estimator: Any) -> bool:
+    return isinstance(estimator, NeuralNetBinaryClassifier)
+
+
+def net_targets(net: Any, y: np.ndarray) -> np.ndarray:
+    """Class codes as integers, except for a net with one output; numeric targets as float32."""
+    return y.astype(np.int64 if y.dtype.kind in "iu" and not has_one_logit(net) else np.float32)
+
+
 def untrained(net: Any) -> Any:
     """Clone a net. A module instance that the caller has trained through it gets new weights, frozen layers apart."""
     fresh = clone(net)
@@ -46,14 +74,25 @@ def untrained(net: Any) -> Any:
     return fresh
 
 
+def to_cpu(net: NeuralNet) -> NeuralNet:
+    """Move a trained net and drop its optimiser's state, so that it loads on any machine."""
+    net.module_.cpu().zero_grad()
+    net.criterion_.cpu()
+    net.device = "cpu"
+    return net.initialize_optimizer()
+
+
+def unweighted(inputs: Any) -> Any:
+    return inputs["X"] if isinstance(inputs, dict) and WEIGHT in inputs else inputs
+
+
 class WeightedLoss:
     """Mixed into a net for the length of one fit: takes row weights out of each batch and puts them in the loss."""
 
     criterion_: Any
 
     def infer(self, x: Any, **params: Any) -> Any:
-        x = x["X"] if isinstance(x, dict) and WEIGHT in x else x
-        return super().infer(x.to_dense() if isinstance(x, Tensor) else x, **params)  # type: ignore[misc]
+        return super().infer(unweighted(x), **params)  # type: ignore[misc]
 
     def get_loss(self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False) -> Tensor:
         if y_true.is_floating_point():
@@ -70,13 +109,11 @@ class WeightedLoss:
 def fit_net(net: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, **params: Any) -> None:
     """Fit an unfitted skorch net in place, on class codes or numeric targets."""
     kind = type(net)
-    y = y.astype(np.int64 if isinstance(net, NeuralNetClassifier) or y.dtype.kind == "i" else np.float32)
-    y = y.astype(np.float32) if isinstance(net, NeuralNetBinaryClassifier) else y
     weights = np.ones(len(y)) if weights is None else weights
     X = net_input(X)
     net.__class__ = type(kind.__name__, (WeightedLoss, kind), {})
     try:
-        net.fit({"X": _Dense(X) if sparse.issparse(X) else X, WEIGHT: weights.astype(np.float32)}, y, **params)
+        net.fit({"X": _Dense(X) if sparse.issparse(X) else X, WEIGHT: weights.astype(np.float32)}, net_targets(net, y), **params)
     finally:
         net.__class__ = kind
 
@@ -90,8 +127,8 @@ class _Dense:
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
 
-    def __getitem__(self, row: int) -> np.ndarray:
-        return np.asarray(self.matrix[row].todense())[0]
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.asarray(self.matrix[rows].toarray()).reshape(*np.shape(rows), -1)
 
 
 class AnyDataNet(Wrapper):

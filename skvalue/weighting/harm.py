@@ -14,6 +14,17 @@ DOUBTED = 0.6  # a label less likely than this to be right is doubted
 LOW = 0.6  # a value below this quantile of its class is low enough to confirm a doubt
 
 
+def label_evidence(problem: Problem, device: Any) -> LabelEvidence:
+    if "labels" not in problem.memo:
+        problem.memo["labels"] = LabelEvidence(problem.tamed, device=device, quick=True)
+    return problem.memo["labels"]  # type: ignore[no-any-return]
+
+
+def doubted(problem: Problem, device: Any) -> np.ndarray:
+    """Mask over all rows of the labels that held-out models doubt."""
+    return np.asarray(expit(label_evidence(problem, device).log_odds) < DOUBTED) & ~problem.known
+
+
 def find_harmful(problem: Problem, values: np.ndarray, device: Any) -> np.ndarray:
     """Return a mask over the pool.
 
@@ -21,8 +32,7 @@ def find_harmful(problem: Problem, values: np.ndarray, device: Any) -> np.ndarra
     So a row is harmful when its value is low for its class and held-out models also doubt its label. Only where the
     reference comes from another domain does a negative value suffice.
     """
-    problem = problem.tamed
-    labels = LabelEvidence(problem, device=device, quick=True)
+    labels, problem = label_evidence(problem, device), problem.tamed
     right = expit(labels.log_odds)
     classes = problem.y[problem.pool] if problem.n_classes else np.zeros(len(values))
     ranks = pd.Series(values).groupby(classes).rank(pct=True, method="min").to_numpy()

@@ -68,13 +68,17 @@ class Surrogate(BaseEstimator, ABC):
     def cross_fit(self, sample: Sample, players: Players, semivalue: Semivalue) -> CrossFit:
         draws = sample.draws if sample.draws.max() >= self.n_folds else np.arange(len(sample))
         folds, predicted = draws % self.n_folds, np.empty(len(sample))
-        values, variance = np.zeros(sample.n_players), np.zeros(sample.n_players)
+        values, variance, squares = np.zeros((3, sample.n_players))
         for fold in np.unique(folds):
             fitted, share = clone(self).fit(sample[folds != fold], players), np.mean(folds == fold)
             predicted[folds == fold] = fitted.predict(sample[folds == fold])
             own, error = fitted.values(semivalue)
-            values, variance = values + share * own, variance + share**2 * error
-        return CrossFit(predicted, values, variance, values * self.shares_strength)
+            own = own - own.mean()
+            values, variance, squares = values + share * own, variance + share**2 * error, squares + share * own**2
+        if not self.shares_strength:
+            return CrossFit(predicted, values, variance, np.zeros_like(values))
+        jackknife = (self.n_folds - 1) * np.maximum(squares - values**2, 0)
+        return CrossFit(predicted, values, variance, values, (jackknife + jackknife.mean()) / 2)
 
 
 def values_by_orders(

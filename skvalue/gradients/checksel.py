@@ -1,0 +1,170 @@
+"""CheckSel."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from skvalue._sklearn import StrOptions
+from skvalue.data import Problem
+from skvalue.gradients.base import GradientValuator
+from skvalue.selection.base import Subsampler
+
+
+class CheckSelSubsampler(Subsampler, GradientValuator):
+    """Choose a small subset that trains nearly as well as all the rows, for about the price of one training run.
+
+    While a network trains, :class:`CheckpointSelector` keeps the checkpoints that best explain the fall in validation
+    loss. Rows are valued at those checkpoints, the harmful ones are dropped, and a diverse subset of the rest is
+    chosen with the class shares kept.
+
+    Parameters
+    ----------
+    subset_size : float or int, default=0.2
+        A share or a count of the untrusted rows. Trusted rows come on top.
+    selection : {"refined", "simsel", "contributions", "top"}, default="refined"
+        "simsel" covers each class by facility location on the features and the network's hidden features. "refined"
+        covers a quarter of the subset so, and adds the rows that most help a kernel model to predict all the others.
+        "contributions" is the authors' SimSel, on the cosine of the rows' contributions to the validation losses.
+        "top" is their plain choice of the highest values, which ignores class shares and trains poor models.
+    drop_harmful : bool, default=True
+        Leave out the flagged rows. False is the published form.
+    checkpoint_rule : {"residual", "published", "even"}, default="residual"
+        The ``rule`` of :class:`CheckpointSelector`.
+    second_order : bool, default=False
+        Add half the square of each gradient product, as the authors do. It hides wrong labels.
+    assignment : {"all", "neighbour"}, default="all"
+        Value each row at all checkpoints; or, as the authors do, at that of its nearest row in a checkpoint's batch.
+    estimator, objective, perturbation, layers, n_checkpoints, max_iter, cv, task, device, random_state, verbose
+        As in :class:`~skvalue.gradients.base.GradientValuator`.
+
+    Attributes
+    ----------
+    checkpoints_ : list of Checkpoint
+    checkpoint_weights_ : ndarray
+    residual_ : float
+        The share of the fall in the validation rows' losses, as a norm, that the checkpoints leave unexplained.
+
+    References
+    ----------
+    Das, Sagarkar, Bhattacharya and Bhattacharya, "CheckSel: Efficient and Accurate Data-valuation Through Online
+    Checkpoint Selection", 2022.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.svm import SVC
+    >>> from skvalue import CheckSelSubsampler
+    >>> X, y = load_digits(return_X_y=True)
+    >>> rows = CheckSelSubsampler(subset_size=0.1, random_state=0).fit(X, y).sample_indices_
+    >>> len(rows), SVC(C=5).fit(X[rows], y[rows]).score(X, y) > 0.96
+    (180, True)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **GradientValuator._parameter_constraints,
+        **Subsampler._parameter_constraints,
+        "selection": [StrOptions({"refined", "simsel", "contributions", "top"})],
+        "checkpoint_rule": [StrOptions({"residual", "published", "even"})],
+        "second_order": ["boolean"],
+        "assignment": [StrOptions({"all", "neighbour"})],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        subset_size: float = 0.2,
+        selection: str = "refined",
+        drop_harmful: bool = True,
+        checkpoint_rule: str = "residual",
+        second_order: bool = False,
+        assignment: str = "all",
+        objective: Any = "loss",
+        perturbation: Any = None,
+        layers: str = "last",
+        n_checkpoints: int = 10,
+        max_iter: int | None = None,
+        cv: Any = None,
+        task: str = "auto",
+        device: Any = "cpu",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.subset_size = subset_size
+        self.selection = selection
+        self.drop_harmful = drop_harmful
+        self.checkpoint_rule = checkpoint_rule
+        self.second_order = second_order
+        self.assignment = assignment
+        self.objective = objective
+        self.perturbation = perturbation
+        self.layers = layers
+        self.n_checkpoints = n_checkpoints
+        self.max_iter = max_iter
+        self.cv = cv
+        self.task = task
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _selector(self, X: Any, y: np.ndarray) -> Any:
+        from skvalue.gradients.callback import CheckpointSelector
+
+        return CheckpointSelector(X, y, self.n_checkpoints, self.checkpoint_rule, self.second_order, self.layers)
+
+    def _checkpoint_weights(self, selector: Any) -> np.ndarray:
+        self.residual_ = selector.residual_
+        # If training explained nothing, as on random labels, the checkpoints count alike.
+        return selector.weights_ if selector.weights_.any() else super()._checkpoint_weights(selector)
+
+    def _measure(self, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
+        from skvalue.gradients.published import published_values
+
+        if self.assignment == "all" and not self.second_order:
+            return super()._measure(X, y, directions)
+        batches = [checkpoint.batch for checkpoint in self.checkpoints_] if self.assignment == "neighbour" else None
+        judges = self._judges if self.second_order else None
+        return published_values(self._trajectory, X, y, directions, batches, judges, self._device())
+
+    def _value_new(self, problem: Problem) -> np.ndarray:
+        return GradientValuator._value_new(self, problem)
+
+    def _hidden(self, X: Any, y: np.ndarray) -> np.ndarray:
+        with self._trajectory.on(self._device()) as gradients:
+            return gradients.hidden(X, y)
+
+    def _harmful(self, problem: Problem, values: np.ndarray) -> np.ndarray:
+        from skvalue.weighting.harm import find_harmful
+
+        X, y = self._read_problem(problem)
+        seen = problem.seen_through(self._hidden(X, y)) if X.ndim > 2 else problem  # pixels say little about labels
+        if self.objective != "loss":  # a low value is then no sign of a wrong label
+            return super()._harmful(seen, values)
+        return find_harmful(seen, values, self._device())
+
+    def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+        from skvalue.gradients.objectives import perturb
+        from skvalue.gradients.simsel import contributions, diverse_subset, side_by_side, steer
+
+        if self.selection == "top":
+            return np.argsort(-values, kind="stable")[:size]
+        X, y = (part[rows] for part in self._read_problem(problem))
+        device, hidden, strata = self._device(), self._hidden(X, y), problem.strata[rows]
+        targets = problem.tamed.codec.matrix(problem.tamed.y[rows])
+        judges = self._panel(problem, problem.reference) if len(problem.reference) else self._judges
+        kept = np.arange(len(rows))
+        if set(judges.mix) - {"loss", "robustness"}:
+            wanted = targets if problem.n_classes else y[:, None]
+            kept = steer(self._trajectory, judges, hidden, wanted, values, strata, size, device)
+        points = judged = hidden if X.ndim > 2 else problem.embedding[rows]
+        if "robustness" in judges.mix:
+            share = judges.mix["robustness"] / sum(judges.mix.values())
+            points, noisy = X if self.estimator is None else hidden, perturb(X, self.perturbation, problem.seed)
+            noisy = noisy if self.estimator is None else self._hidden(noisy, y)
+            judged = np.where(np.random.default_rng(problem.seed).random((len(rows), 1)) < share, noisy, points)
+        is_published = self.selection == "contributions"
+        covered = contributions(self._trajectory, X, y, judges, device) if is_published else side_by_side(points, hidden)
+        refined = (points[kept], judged[kept]) if self.selection == "refined" else (None, None)
+        chosen = diverse_subset(covered[kept], *refined, targets[kept], strata[kept], size, problem.seed, device, is_published)
+        return kept[chosen]

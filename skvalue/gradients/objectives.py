@@ -1,0 +1,76 @@
+"""What the gradient methods measure a row's help against."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+NAMES = "loss", "robustness", "fairness"
+NOISE = 0.5  # the default perturbation, in standard deviations of the inputs
+
+
+def read_mix(objective: Any) -> dict[Any, float]:
+    """Return an objective as the weight of each of its parts."""
+    mix = dict(objective) if isinstance(objective, Mapping) else {objective: 1.0}
+    if not all(callable(part) or part in NAMES for part in mix) or min(mix.values(), default=-1) < 0 or not any(mix.values()):
+        raise ValueError(f"objective must be one of {NAMES}, a callable, or a dict of these with positive weights.")
+    return {part: weight for part, weight in mix.items() if weight}
+
+
+def perturb(X: Any, perturbation: Any, seed: int) -> np.ndarray:
+    """Apply the user's function, or add Gaussian noise in proportion to the spread of each column, or of an image."""
+    X = X.toarray() if sparse.issparse(X) else np.array(X)
+    if callable(perturbation):
+        return np.asarray(perturbation(X), X.dtype)
+    spread = X.std(axis=0 if X.ndim == 2 else None) * (NOISE if perturbation is None else perturbation)
+    return X + (spread * np.random.default_rng(seed).standard_normal(X.shape, np.float32)).astype(X.dtype)
+
+
+def sensitive_groups(params: Mapping[str, Any]) -> np.ndarray:
+    if "sensitive_features" not in params:
+        raise ValueError("objective='fairness' needs score_params={'sensitive_features': ...} in fit, one for each row.")
+    return np.asarray(pd.factorize(np.asarray(params["sensitive_features"]).ravel(), use_na_sentinel=False)[0])
+
+
+def odds_gap(errors: Tensor, classes: np.ndarray, groups: np.ndarray) -> Tensor:
+    """For each class, the widest gap between two groups' mean errors; summed, so that every class has a gradient."""
+    gap = errors.sum() * 0
+    for label in np.unique(classes):
+        cells = [(classes == label) & (groups == group) for group in np.unique(groups[classes == label])]
+        means = torch.stack([errors[torch.as_tensor(cell)].mean() for cell in cells])
+        gap = gap + means.max() - means.min()
+    return gap
+
+
+@dataclass
+class Judges:
+    """Validation rows in a network's terms, followed by perturbed copies if the objective needs them."""
+
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    classes: np.ndarray | None
+    params: Mapping[str, Any]
+    mix: Mapping[Any, float]
+
+    def __call__(self, outputs: Tensor, losses: Tensor) -> Tensor:
+        """The objective, which is to be lowered."""
+        n = len(self.weights)
+        shares = torch.as_tensor(self.weights / self.weights.sum()).to(losses)
+
+        def measure(part: Any) -> Tensor:
+            if callable(part):
+                return part(outputs[:n], torch.as_tensor(self.y[:n], device=losses.device), **self.params).mean()  # type: ignore[no-any-return]
+            if part != "fairness":
+                return (losses[:n] if part == "loss" else losses[n:]) @ shares
+            if self.classes is None:
+                return odds_gap(losses[:n], np.zeros(n), sensitive_groups(self.params))
+            # One minus the probability of the right class is a smooth error rate.
+            return odds_gap(-torch.expm1(-losses[:n]), self.classes, sensitive_groups(self.params))
+
+        return torch.stack([weight * measure(part) for part, weight in self.mix.items()]).sum()

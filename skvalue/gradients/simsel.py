@@ -1,0 +1,93 @@
+"""SimSel, and the steering of a subset towards an objective other than the loss."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from skvalue.gradients.objectives import Judges
+from skvalue.gradients.trajectory import Trajectory
+from skvalue.selection.facility import facility_location
+from skvalue.selection.quotas import apportion, choose_by_cell, top_by_stratum
+from skvalue.selection.refine import refine, unit_scale
+from skvalue.utility.linear import BatchedLinear, to_tensor
+from skvalue.utility.probe import sample
+
+CELL_CHOICES = 1000  # rows chosen from one cell; refining is cubic in them
+COVERED_ROWS = 800  # of one stratum in one cell, whose similarities are held at once
+SEED_SHARE = 0.25  # of a refined subset that SimSel chooses
+DROPPED_SHARES = np.array([0, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2])
+STEERING_ROWS = 10_000
+
+
+def diverse_subset(
+    covered: np.ndarray,
+    points: np.ndarray | None,
+    judged: np.ndarray | None,
+    targets: np.ndarray,
+    strata: np.ndarray,
+    size: int,
+    seed: int,
+    device: Any,
+    cosine: bool = False,
+) -> np.ndarray:
+    """Cover each stratum by facility location on ``covered``; given ``points``, only in part, and then refine."""
+    rng = np.random.default_rng(seed)
+
+    def cover(rows: np.ndarray, quota: int) -> np.ndarray:
+        rows = rng.permutation(rows)[: max(COVERED_ROWS, 2 * quota)]
+        vectors = to_tensor(covered[rows], device)
+        unit = torch.nn.functional.normalize(vectors)
+        similarity = (unit @ unit.T).sigmoid() if cosine else -torch.cdist(vectors, vectors)
+        return rows[facility_location(similarity.cpu().numpy(), quota)]
+
+    def choose(cell: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+        first = quotas if points is None else apportion(quotas, int(np.ceil(SEED_SHARE * quotas.sum())), True)
+        seeds = np.hstack([cover(cell[strata[cell] == s], quota) for s, quota in enumerate(first) if quota])
+        if points is None or judged is None:
+            return seeds
+        inside = points[cell], judged[cell], targets[cell], strata[cell]
+        return cell[refine(*inside, quotas, np.searchsorted(cell, seeds), rng, device)]
+
+    return choose_by_cell(covered if points is None else points, strata, size, CELL_CHOICES * len(strata) / size, choose)
+
+
+def contributions(trajectory: Trajectory, X: Any, y: np.ndarray, judges: Judges, device: Any) -> np.ndarray:
+    """Each row's contribution to the fall in loss of each of up to 64 groups of judges."""
+    groups = np.array_split(np.argsort(judges.y, kind="stable"), min(64, len(judges.y)))
+    panels = [Judges(judges.X[rows], judges.y[rows], np.ones(len(rows)), None, {}, {"loss": 1}) for rows in groups]
+    return trajectory.products(device, X, y, trajectory.directions(device, panels)).astype(np.float32)
+
+
+def steer(
+    trajectory: Trajectory,
+    judges: Judges,
+    hidden: np.ndarray,
+    targets: np.ndarray,
+    values: np.ndarray,
+    strata: np.ndarray,
+    size: int,
+    device: Any,
+) -> np.ndarray:
+    """Return the rows left after dropping the share of lowest values that serves the objective best.
+
+    Values are slopes, and say nothing of how far to go. So the last layer is refitted for each share, and measured.
+    """
+    counts = np.unique(np.maximum(len(values) - (DROPPED_SHARES * len(values)).astype(int), size))[::-1]
+    kept = [np.sort(top_by_stratum(values, strata, count)) for count in counts]
+    rows, is_logistic = sample(np.arange(len(values)), STEERING_ROWS, 0), judges.classes is not None
+    solver = BatchedLinear(hidden[rows], targets[rows], logistic=is_logistic, penalty=1.0, device=device)
+    fits = solver.original(solver.solve(to_tensor(np.array([np.isin(rows, part) for part in kept]) + 1e-6, device))[0])
+    scores = []
+    with trajectory.on(device) as gradients:
+        for solved in zip(*fits, strict=True):
+            for parameter, part in zip(gradients.last.parameters(), solved, strict=False):
+                parameter.data.zero_()[-len(part) :] = to_tensor(part, device)
+            outputs = gradients.outputs(judges.X, judges.y)
+            scores.append(float(judges(outputs, gradients.loss(outputs, torch.as_tensor(judges.y, device=device)))))
+    # The least drop that gets most of the way.
+    return kept[int(np.argmax(np.array(scores) <= min(scores) + 0.1 * (scores[0] - min(scores))))]
+
+
+def side_by_side(*blocks: np.ndarray) -> np.ndarray:
+    return np.hstack([unit_scale(block) for block in blocks])

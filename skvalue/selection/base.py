@@ -1,0 +1,86 @@
+"""What the subsamplers share: a size, dropping harmful rows first, and choosing from new data."""
+
+from abc import abstractmethod
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+
+from skvalue._sklearn import Interval, RealNotInt
+from skvalue.base import BaseValuator, Weighing
+from skvalue.data import Problem, build_problem
+from skvalue.selection.quotas import resolve_size
+
+SUBSET_SIZE = [Interval(Integral, 1, None, closed="left"), Interval(RealNotInt, 0, 1, closed="right")]
+
+
+class Subsampler(BaseValuator):
+    """Base class of the valuators that give ``subset_size`` rows a weight, and the rest none.
+
+    A subclass implements ``_choose`` and ``_value_new``.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **BaseValuator._parameter_constraints,
+        "subset_size": SUBSET_SIZE,
+        "drop_harmful": ["boolean"],
+    }
+    subset_size: Any
+    drop_harmful: bool
+
+    @abstractmethod
+    def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+        """Return the positions within ``rows`` of ``size`` of them."""
+
+    @abstractmethod
+    def _value_new(self, problem: Problem) -> np.ndarray:
+        """Value the pool of a new problem with what ``fit`` has learned."""
+
+    def _check(self, problem: Problem) -> None:
+        super()._check(problem)
+        resolve_size(self.subset_size, len(problem.pool))
+
+    def _harmful(self, problem: Problem, values: np.ndarray) -> np.ndarray:
+        """Mask over the pool. By default the values measure novelty and not help, so they have no say."""
+        from skvalue.weighting.harm import doubted
+
+        return doubted(problem, self._device())[problem.pool]
+
+    def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
+        size, harmful = resolve_size(self.subset_size, len(problem.pool)), self._harmful(problem, values)
+        allowed = np.flatnonzero(~(harmful & self.drop_harmful))
+        if len(allowed) <= size:
+            chosen = np.lexsort((-values, harmful))[:size]
+        else:
+            chosen = allowed[self._choose(problem, problem.pool[allowed], values[allowed], size)]
+        return Weighing(np.bincount(chosen, minlength=len(values)).astype(float), harmful)
+
+    def select(
+        self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None, score_params: dict[str, Any] | None = None
+    ) -> np.ndarray:
+        """Choose ``subset_size`` rows of a data set, without training a network on it.
+
+        After ``set_params(subset_size=...)`` this also gives the training set's subset at another size.
+
+        Parameters
+        ----------
+        X, y
+            Rows with the columns and classes seen in :meth:`fit`.
+        X_val, y_val : default=None
+            Rows to value against, in place of those that ``fit`` used.
+        score_params : dict, default=None
+            Per-row data of ``X_val`` for the objective.
+
+        Returns
+        -------
+        indices : ndarray
+            Sorted positions in X.
+        """
+        from skvalue.utility.base import numerics
+
+        self._validate_params()
+        held = {"X_val": X_val, "y_val": y_val, "score_params": score_params}
+        problem = build_problem(self._checked(X), y, codec=self._codec, seed=self._fit_seed, **held)
+        self._check(problem)
+        with numerics("cpu"):
+            return np.flatnonzero(self._weigh(problem, self._value_new(problem)).weights)

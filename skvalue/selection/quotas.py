@@ -1,0 +1,48 @@
+"""How many rows to choose, in all and from each class."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from skvalue.data.cells import Cells
+
+Chooser = Callable[[np.ndarray, np.ndarray], np.ndarray]  # rows and the quota of each stratum give the chosen rows
+
+
+def resolve_size(subset_size: Any, n_rows: int) -> int:
+    """Turn a share or a count into a count."""
+    if not isinstance(subset_size, Integral):
+        return max(1, round(subset_size * n_rows))
+    if subset_size > n_rows:
+        raise ValueError(f"subset_size={subset_size} exceeds the {n_rows} untrusted rows. Lower it, or pass a share.")
+    return int(subset_size)
+
+
+def apportion(counts: np.ndarray, size: int, at_least_one: bool = False) -> np.ndarray:
+    """Split ``size`` in proportion to ``counts``, by largest remainders."""
+    exact = counts * size / max(counts.sum(), 1)
+    quotas = np.floor(exact).astype(int)
+    if at_least_one and size >= np.count_nonzero(counts):
+        quotas = np.maximum(quotas, counts > 0)
+    while quotas.sum() > size:
+        quotas[np.argmax(np.where(quotas > 1, quotas - exact, -np.inf))] -= 1
+    quotas[np.argsort(quotas - exact, kind="stable")[: size - quotas.sum()]] += 1
+    return quotas
+
+
+def choose_by_cell(points: np.ndarray, strata: np.ndarray, size: int, cell_rows: float, choose: Chooser) -> np.ndarray:
+    """Choose ``size`` rows, with each stratum at its share, from cells of at most ``cell_rows``."""
+    cells, n_strata = Cells(points, cell_rows).members, strata.max() + 1
+    counts = np.array([np.bincount(strata[cell], minlength=n_strata) for cell in cells])
+    totals = apportion(counts.sum(axis=0), size, at_least_one=True)
+    quotas = np.transpose([apportion(column, total) for column, total in zip(counts.T, totals, strict=True)])
+    return np.concatenate([choose(cell, quota) for cell, quota in zip(cells, quotas, strict=True) if quota.any()])
+
+
+def top_by_stratum(scores: np.ndarray, strata: np.ndarray, size: int) -> np.ndarray:
+    """Choose the highest scores of each stratum, at its share."""
+    order = np.argsort(-scores, kind="stable")
+    quotas = apportion(np.bincount(strata), size, at_least_one=True)
+    return np.concatenate([order[strata[order] == stratum][:quota] for stratum, quota in enumerate(quotas)])
