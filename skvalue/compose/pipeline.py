@@ -62,7 +62,9 @@ class Pipeline(pipeline.Pipeline):
         """The position of the valuator, or of a meta-estimator that holds one."""
         found = [i for i, (_, step) in enumerate(self.steps) if isinstance(step, BaseValuator)]
         if len(found) > 1:
-            raise ValueError("A Pipeline takes one valuator. To chain two, end it with a ValuedClassifier or Regressor.")
+            raise ValueError(
+                "A Pipeline takes one valuator. To chain two, end it with a ValuedClassifier or Regressor."
+            )
         return found[0] if found else len(self.steps) - 1 if isinstance(self.steps[-1][1], _Valued) else None
 
     def _part(self, steps: list[tuple[str, Any]]) -> pipeline.Pipeline:

@@ -52,7 +52,9 @@ class ScoreReward:
         rng, strata, scores = np.random.default_rng(self.problem.seed), self.problem.strata[split.judges], []
         for _ in range(HELD_OUT_DRAWS):
             parts = [rng.choice(split.judges[strata == s], np.sum(strata == s)) for s in np.unique(strata)]
-            scores.append(self.utility(rng.random((1, len(chances))) < chances, Split(split.train, np.sort(np.hstack(parts)))))
+            scores.append(
+                self.utility(rng.random((1, len(chances))) < chances, Split(split.train, np.sort(np.hstack(parts))))
+            )
         return np.concatenate(scores), np.ones(HELD_OUT_DRAWS)
 
     def is_clear_gain(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> bool:
@@ -79,7 +81,9 @@ class LossReward(ScoreReward):
     def _factors(self, selections: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each selection, the factor of each row that restores its class's weight; and the rows' classes."""
         y = self.groups[rows]
-        shares = self.class_shares if self.problem.n_classes and self.class_shares is not None else np.bincount(y) / len(y)
+        shares = (
+            self.class_shares if self.problem.n_classes and self.class_shares is not None else np.bincount(y) / len(y)
+        )
         totals = np.stack([np.bincount(y, selection, len(shares)) for selection in selections])
         return (len(self.problem.pool) * shares / np.maximum(totals, 1))[:, y], y
 
@@ -91,7 +95,11 @@ class LossReward(ScoreReward):
     def play(self, draws: np.ndarray, chances: np.ndarray, split: Split) -> tuple[float, np.ndarray]:
         selections = np.vstack([chances, chances, draws])
         factors, y = self._factors(selections, split.train)
-        rows, shares, nudge = np.r_[split.train, split.judges], self._judges(split.judges), NUDGE * len(self.problem.pool)
+        rows, shares, nudge = (
+            np.r_[split.train, split.judges],
+            self._judges(split.judges),
+            NUDGE * len(self.problem.pool),
+        )
         weights = np.hstack([selections * factors, np.zeros((len(selections), len(shares)))])
         # Training a little on the judges lowers a row's loss by as much as that row's weight would lower theirs.
         weights[1, len(chances) :] = nudge * shares / self.problem.weights[split.judges]

@@ -116,6 +116,8 @@ class Trainer:
             self.history[-1]["held_out"] = np.average(scores, weights=weights)
             if (scores - best) @ weights > MIN_STEP_GAIN * abs(first @ weights):
                 best, best_step, state = scores, len(self.history), deepcopy(self.net.module_.state_dict())
+            if len(self.history) >= 4 * patience and not self.reward.is_clear_gain(first, best, weights):
+                break  # gains this slow will not become clear
         if state is None or not self.reward.is_clear_gain(first, best, weights):
             return 0
         self.net.module_.load_state_dict(state)

@@ -13,7 +13,10 @@ from skvalue.base import COUNT, POSITIVE, REFIT_CONSTRAINTS, BaseValuator, Weigh
 from skvalue.data import Problem
 from skvalue.data.features import CHUNK_ROWS, fingerprints
 
-RAMP = 0.6, 0.9  # a label this likely to be right has no weight, and full weight; a wrong row costs more than a lost one
+RAMP = (
+    0.6,
+    0.9,
+)  # a label this likely to be right has no weight, and full weight; a wrong row costs more than a lost one
 NEGLIGIBLE = 0.05  # a selection probability below this share of the top ones gives no weight
 
 

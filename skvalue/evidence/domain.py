@@ -39,7 +39,9 @@ class Strays:
             # The pool is the reference's distribution plus strays; this is the log ratio of the two densities.
             ratio = torch.logaddexp(logsigmoid(p["ordinary"]), p["offset"] + p["slope"] * outlying)
             odds = ratio + np.log(len(pool) / len(reference))
-            return torch.tensor(weights) @ logsigmoid(torch.where(in_pool, odds, -odds)) - p["slope"].square().sum() / 50
+            return (
+                torch.tensor(weights) @ logsigmoid(torch.where(in_pool, odds, -odds)) - p["slope"].square().sum() / 50
+            )
 
         start = {"ordinary": np.full(1, 1.5), "offset": np.full(1, -3.0), "slope": np.full(1, 2.0)}
         found, height = maximise(log_likelihood, start, positive=["slope"])
@@ -144,7 +146,10 @@ class DomainEvidence:
         ours, theirs = (((outputs - wanted) ** 2).sum(axis=1) for outputs in (target.held_out, predicted))
         if advantage(theirs - ours, shares) > (1 if self.likeness is not None else 2):
             self.target, self.error = target, float(np.sqrt(ours.mean())) + 1e-6
-            y, margins = problem.y[pool], self._margins(problem.features[pool], problem.embedding[pool], problem.y[pool])
+            y, margins = (
+                problem.y[pool],
+                self._margins(problem.features[pool], problem.embedding[pool], problem.y[pool]),
+            )
             self.sorted_margins = [np.sort(margins[y == label]) for label in range(problem.n_classes)]
 
     def _margins(self, features: Any, embedding: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -168,7 +173,9 @@ class DomainEvidence:
                 # Ranks within a class, so that every class keeps its most suitable rows.
                 for label, known in enumerate(self.sorted_margins):
                     if len(known):
-                        columns[y == label, 1] = np.interp(margins[y == label], known, np.linspace(-1.75, 1.75, len(known)))
+                        columns[y == label, 1] = np.interp(
+                            margins[y == label], known, np.linspace(-1.75, 1.75, len(known))
+                        )
                 agreement = 2 * columns[:, 1] - 1.5
             else:
                 columns[:, 1] = np.tanh(margins)

@@ -30,7 +30,9 @@ class LabelEvidence:
         The estimated share of each true class in the pool.
     """
 
-    def __init__(self, problem: Problem, *, n_jobs: int | None = None, device: Any = "cpu", quick: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, *, n_jobs: int | None = None, device: Any = "cpu", quick: bool = False
+    ) -> None:
         weights = problem.weights / problem.weights[problem.weights > 0].mean()
         self.quick, custom = quick, problem.given_splits is not None
         splits = problem.cross_splits(np.flatnonzero(weights > 0))

@@ -216,7 +216,11 @@ class SampledGame(GameValuator):
     def _ledgers(self, problem: Problem) -> list[Ledger]:
         """Go on with the last run's ledgers if ``warm_start`` asks for it and the games are the same."""
         rows = problem.hashes, problem.tables[0][:20], problem.y, problem.weights, problem.sources, problem.score_params
-        scoring = self.scoring if isinstance(self.scoring, str | None) else getattr(self.scoring, "__name__", repr(self.scoring))
+        scoring = (
+            self.scoring
+            if isinstance(self.scoring, str | None)
+            else getattr(self.scoring, "__name__", repr(self.scoring))
+        )
         key = joblib.hash((rows, [tuple(split) for split in problem.splits], describe(self.estimator), scoring))
         if not (self.warm_start and hasattr(self, "_run") and self._run[1] == key):
             self._run: tuple[int, str, list[Ledger]] = problem.seed, key, [Ledger() for _ in problem.splits]

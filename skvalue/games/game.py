@@ -80,7 +80,9 @@ class Game:
             self.progress(len(scores))
             yield scores
 
-    def collect(self, name: Any, blocks: Blocks, most: float = np.inf, whole: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def collect(
+        self, name: Any, blocks: Blocks, most: float = np.inf, whole: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Score a sequence of subsets until the budget, the time or ``most`` runs out; return them with their scores.
 
         Scores already in the ledger under ``name`` are reused, and each new one is entered as it arrives. With

@@ -54,11 +54,17 @@ def shrink(unbiased: np.ndarray, noise: np.ndarray, fit: CrossFit, n_subsets: in
     top = max(prior.var(), 1e-6 * typical) if n_subsets < n and prior.any() else 2 * gaps.var() + typical
     scatter = top * np.linspace(0.005, 1, 200) ** 2
     log_posterior = -n / 2 * (np.log(scatter + typical) + gaps.var() / (scatter + typical))
-    posterior = np.exp((log_posterior - log_posterior.max()) * min(1, n_subsets / n)) * np.sqrt(scatter) / (scatter + typical) ** 0.5
+    posterior = (
+        np.exp((log_posterior - log_posterior.max()) * min(1, n_subsets / n))
+        * np.sqrt(scatter)
+        / (scatter + typical) ** 0.5
+    )
     kept = scatter / (scatter + typical)
     mean = np.average(kept, weights=posterior)
     doubt = np.average((kept - mean) ** 2, weights=posterior) * gaps**2
-    return prior + mean * gaps, (mean**2 * noise + mean * (1 - mean) * typical + (1 - mean**2) * fit.prior_variance + doubt)
+    return prior + mean * gaps, (
+        mean**2 * noise + mean * (1 - mean) * typical + (1 - mean**2) * fit.prior_variance + doubt
+    )
 
 
 def learned_values(game: Game, sample: Sample, surrogate: Surrogate, semivalue: Semivalue, correct: bool) -> Estimate:

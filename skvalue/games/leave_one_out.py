@@ -77,7 +77,9 @@ class LeaveOneOut(SampledGame):
     def _budget(self, n_players: list[int], n_rows: int, is_fast: bool) -> int:
         needed = sum(n_players) + len(n_players)
         if needed > (self.max_fits or MAX_CELLS / n_rows):
-            raise ValueError(f"LeaveOneOut needs {needed} fits here, more than max_fits or its default allows. {INSTEAD}")
+            raise ValueError(
+                f"LeaveOneOut needs {needed} fits here, more than max_fits or its default allows. {INSTEAD}"
+            )
         self._n_needed = needed
         return needed
 

@@ -32,10 +32,15 @@ def _wave(game: Game, orders: np.ndarray, cuts: np.ndarray, tolerance: float) ->
         groups = np.array_split(active, min(len(active), len(active) * len(cuts[stage]) * n // 2**24 + 1))
         blocks = ((ranks[group, None] < cuts[stage, None]).reshape(-1, n) for group in groups)
         scores[active, stage] = np.concatenate(list(game.scored(blocks))).reshape(len(active), -1)
-        settled = np.abs(scores[active, stage][:, -FIRST_STAGE // 2 :] - full).max(axis=1) < tolerance * abs(full - empty)
+        settled = np.abs(scores[active, stage][:, -FIRST_STAGE // 2 :] - full).max(axis=1) < tolerance * abs(
+            full - empty
+        )
         active, start = active[~settled], stage.stop
     known = ~np.isnan(scores)
-    curves = [np.interp(np.arange(n + 1), np.r_[0, cuts[k], n], np.r_[empty, s[k], full]) for s, k in zip(scores, known, strict=True)]
+    curves = [
+        np.interp(np.arange(n + 1), np.r_[0, cuts[k], n], np.r_[empty, s[k], full])
+        for s, k in zip(scores, known, strict=True)
+    ]
     return np.diff(curves, axis=1)
 
 

@@ -88,7 +88,9 @@ def sample_halves(game: Game) -> Sample:
     n = game.n_players
 
     def blocks(number: int) -> np.ndarray:
-        return _rng(game, number).integers(256, size=(block_size(n), -(-n // 8)), dtype=np.uint8) & np.packbits(np.ones(n, bool))
+        return _rng(game, number).integers(256, size=(block_size(n), -(-n // 8)), dtype=np.uint8) & np.packbits(
+            np.ones(n, bool)
+        )
 
     return _sample(game, "halves", blocks, np.zeros(0))
 

@@ -36,7 +36,7 @@ def _neighbourhood(problem: Problem, split: Split) -> list[np.ndarray]:
         own = torch.tensor(problem.codec.matrix(problem.y[rows]))
         errors = [((distances * -sharp).softmax(1) @ targets - own).square().sum(1) for sharp in (3, 12)]
         errors = [error - (targets.mean(0) - own).square().sum(1) for error in errors]
-        columns.append(torch.stack([*errors, distances.mean(1).log()]).numpy())
+        columns.append(torch.stack([*errors, (distances.mean(1) + 1e-3).log()]).numpy())
     return list(np.hstack(columns))
 
 

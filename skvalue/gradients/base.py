@@ -100,7 +100,9 @@ class GradientValuator(BaseValuator):
             return self._encoder.embed(self._encoder.transform(table))
         numbers = as_numbers(table)
         if numbers is None:
-            raise ValueError("Your network gets X as it is, so X must be numeric and complete. Encode it, or pass none.")
+            raise ValueError(
+                "Your network gets X as it is, so X must be numeric and complete. Encode it, or pass none."
+            )
         return net_input(numbers.reshape(X.shape) if np.ndim(X) > 2 else numbers)
 
     def _read_problem(self, problem: Problem) -> tuple[Any, np.ndarray]:
@@ -115,11 +117,15 @@ class GradientValuator(BaseValuator):
 
     def _panel(self, problem: Problem, rows: np.ndarray) -> Judges:
         from skvalue.gradients.objectives import Judges, perturb, read_mix
-        from skvalue.utility.probe import judge_weights, sample
+        from skvalue.utility.probe import sample
 
-        (X, y), rows, mix = self._read_problem(problem), sample(rows, MAX_JUDGES, problem.seed), read_mix(self.objective)
+        (X, y), rows, mix = (
+            self._read_problem(problem),
+            sample(rows, MAX_JUDGES, problem.seed),
+            read_mix(self.objective),
+        )
         X, y, params = X[rows], y[rows], problem.params_for(rows)
-        weights = judge_weights(problem, rows) * np.asarray(params.get("sample_weight", 1))
+        weights = problem.weights[rows] * np.asarray(params.get("sample_weight", 1))
         if "robustness" in mix:
             X, y = stack([X, perturb(X, self.perturbation, problem.seed)]), np.r_[y, y]
         return Judges(X, y, weights, problem.y[rows] if problem.n_classes else None, params, mix)
@@ -190,7 +196,8 @@ class GradientValuator(BaseValuator):
         panels = [self._panel(problem, panel) for panel in rows]
         self._rows = X[problem.pool], y[problem.pool], problem.pool
         self._trajectory, self.n_fits_ = self._train(problem, train, panels[0]), 1
-        self._judges, directions = panels[0], self._directions(panels)
+        self._judges = panels[0]
+        directions = self._directions(panels)
         self._aim = [direction[:1] for direction in directions]
         values = self._measure(*self._rows[:2], directions)
         return values[np.arange(len(values)), np.minimum(panel_of[problem.pool], values.shape[1] - 1)]
@@ -248,5 +255,9 @@ class GradientValuator(BaseValuator):
                 order = np.argsort(-products, kind="stable")[ranks]
                 found.append(positions[order])
                 influences.append(products[order])
-        columns = {"row": self._index[np.hstack(found)], "position": np.hstack(found), "influence": np.hstack(influences)}
+        columns = {
+            "row": self._index[np.hstack(found)],
+            "position": np.hstack(found),
+            "influence": np.hstack(influences),
+        }
         return pd.DataFrame({"query": row_index(X, y).repeat(len(ranks)).to_flat_index(), **columns})

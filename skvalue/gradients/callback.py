@@ -26,7 +26,9 @@ class Checkpoint(NamedTuple):
 
 
 def row_loss(net: Any) -> RowLoss:
-    return RowLoss(net.criterion_, isinstance(net, NeuralNetClassifier) and isinstance(net.criterion_, torch.nn.NLLLoss))
+    return RowLoss(
+        net.criterion_, isinstance(net, NeuralNetClassifier) and isinstance(net.criterion_, torch.nn.NLLLoss)
+    )
 
 
 class CheckpointSelector(Callback):
@@ -126,7 +128,9 @@ class CheckpointSelector(Callback):
     def _fall(self, losses: Tensor) -> np.ndarray:
         now = losses.cpu().double().numpy()
         if not np.isfinite(now).all():
-            raise ValueError("Training diverged: the validation loss is not finite. Scale X, or lower the learning rate.")
+            raise ValueError(
+                "Training diverged: the validation loss is not finite. Scale X, or lower the learning rate."
+            )
         self.first_losses_: np.ndarray = self.first_losses_ if self.losses_ else now
         self.losses_[self.step_] = float(now.mean())
         return self.first_losses_ - now

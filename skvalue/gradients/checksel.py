@@ -30,6 +30,9 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         Leave out the flagged rows. False is the published form.
     checkpoint_rule : {"residual", "published", "even"}, default="residual"
         The ``rule`` of :class:`CheckpointSelector`.
+    centre : bool, default=True
+        Mostly remove from the last layer's products the part that all rows of a class share, which swings from step
+        to step and hides wrong labels. False is the published form.
     second_order : bool, default=False
         Add half the square of each gradient product, as the authors do. It hides wrong labels.
     assignment : {"all", "neighbour"}, default="all"
@@ -65,6 +68,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         **Subsampler._parameter_constraints,
         "selection": [StrOptions({"refined", "simsel", "contributions", "top"})],
         "checkpoint_rule": [StrOptions({"residual", "published", "even"})],
+        "centre": ["boolean"],
         "second_order": ["boolean"],
         "assignment": [StrOptions({"all", "neighbour"})],
     }
@@ -77,6 +81,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         selection: str = "refined",
         drop_harmful: bool = True,
         checkpoint_rule: str = "residual",
+        centre: bool = True,
         second_order: bool = False,
         assignment: str = "all",
         objective: Any = "loss",
@@ -95,6 +100,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         self.selection = selection
         self.drop_harmful = drop_harmful
         self.checkpoint_rule = checkpoint_rule
+        self.centre = centre
         self.second_order = second_order
         self.assignment = assignment
         self.objective = objective
@@ -117,6 +123,12 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         self.residual_ = selector.residual_
         # If training explained nothing, as on random labels, the checkpoints count alike.
         return selector.weights_ if selector.weights_.any() else super()._checkpoint_weights(selector)
+
+    def _directions(self, panels: list[Any]) -> list[Any]:
+        directions, judges = super()._directions(panels), self._judges
+        if not self.centre or self.layers != "last":
+            return directions
+        return list(self._trajectory.each(self._device(), lambda at, j: at.centred(directions[j], judges.X, judges.y)))
 
     def _measure(self, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
         from skvalue.gradients.published import published_values
@@ -164,7 +176,11 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
             noisy = noisy if self.estimator is None else self._hidden(noisy, y)
             judged = np.where(np.random.default_rng(problem.seed).random((len(rows), 1)) < share, noisy, points)
         is_published = self.selection == "contributions"
-        covered = contributions(self._trajectory, X, y, judges, device) if is_published else side_by_side(points, hidden)
+        covered = (
+            contributions(self._trajectory, X, y, judges, device) if is_published else side_by_side(points, hidden)
+        )
         refined = (points[kept], judged[kept]) if self.selection == "refined" else (None, None)
-        chosen = diverse_subset(covered[kept], *refined, targets[kept], strata[kept], size, problem.seed, device, is_published)
+        chosen = diverse_subset(
+            covered[kept], *refined, targets[kept], strata[kept], size, problem.seed, device, is_published
+        )
         return kept[chosen]

@@ -49,7 +49,11 @@ class GraNdSubsampler(Subsampler, GradientValuator):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{k: v for k, v in GradientValuator._parameter_constraints.items() if k not in ("objective", "perturbation", "n_checkpoints")},
+        **{
+            k: v
+            for k, v in GradientValuator._parameter_constraints.items()
+            if k not in ("objective", "perturbation", "n_checkpoints")
+        },
         **Subsampler._parameter_constraints,
         "criterion": [StrOptions({"grand", "el2n"})],
         "n_runs": [COUNT],

@@ -1,17 +1,17 @@
 """Influence functions."""
 
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from skvalue._sklearn import Interval
+from skvalue.base import POSITIVE
 from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
 
 HESSIAN_CELLS = 2**22  # input numbers that the Hessian is estimated from
+DAMPING = {"last": 0.01, "all": 0.3}
 MAX_SOLVER_STEPS = 200
 
 
@@ -25,8 +25,9 @@ class InfluenceFunction(GradientValuator):
     estimator : torch module, skorch net, LogisticRegression or Ridge, default=None
         As in :class:`~skvalue.gradients.base.GradientValuator`. The two linear models, with their L2 penalty, are
         fitted to their optimum, where the values match real leave-one-out refits.
-    damping : float, default=0.01
-        Added to a network's Hessian, which is not at a minimum. A linear model has its own penalty instead.
+    damping : float, default=None
+        Added to a network's Hessian, which is not at a minimum. None is 0.01 for the last layer and 0.3 for all, where
+        the loss is not convex. A linear model has its own penalty instead.
     objective, perturbation, layers, max_iter, cv, task, device, random_state, verbose
         As in :class:`~skvalue.gradients.base.GradientValuator`.
 
@@ -47,14 +48,14 @@ class InfluenceFunction(GradientValuator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **{k: v for k, v in GradientValuator._parameter_constraints.items() if k not in ("n_checkpoints",)},
-        "damping": [Interval(Real, 0, None, closed="neither")],
+        "damping": [POSITIVE, None],
     }
 
     def __init__(
         self,
         estimator: Any = None,
         *,
-        damping: float = 0.01,
+        damping: float | None = None,
         objective: Any = "loss",
         perturbation: Any = None,
         layers: str = "last",
@@ -122,7 +123,7 @@ class InfluenceFunction(GradientValuator):
         slopes = super()._directions(panels)[0]
         with self._trajectory.on(self._device()) as gradients:
             hessian, device = gradients.hessian(*self._curved), gradients.device
-            damping = self.damping if self._damping is None else self._damping.to(device)
+            damping = self.damping or DAMPING[self.layers] if self._damping is None else self._damping.to(device)
             solved = [conjugate_gradients(lambda v: hessian(v) + damping * v, slope) for slope in slopes.to(device)]
         return [torch.stack(solved).cpu()]
 

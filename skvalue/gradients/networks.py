@@ -66,7 +66,7 @@ def train(net: NeuralNet, X: Any, y: np.ndarray, weights: np.ndarray, callbacks:
     with tqdm(total=net.max_epochs, desc="Training", unit="epoch", disable=not verbose) as bar:
         ours = [*callbacks, Progress(bar)]
         net.callbacks = [*own, *ours]
-        fit_net(net, X, y, weights / weights.mean())
+        fit_net(net, X, y, weights)
     net.callbacks, net.callbacks_ = own or None, [pair for pair in net.callbacks_ if pair[1] not in ours]
     if len(net.history) < net.max_epochs and not own:  # skorch swallows an interrupt and returns a half-trained net
         raise KeyboardInterrupt

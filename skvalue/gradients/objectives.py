@@ -17,7 +17,11 @@ NOISE = 0.5  # the default perturbation, in standard deviations of the inputs
 def read_mix(objective: Any) -> dict[Any, float]:
     """Return an objective as the weight of each of its parts."""
     mix = dict(objective) if isinstance(objective, Mapping) else {objective: 1.0}
-    if not all(callable(part) or part in NAMES for part in mix) or min(mix.values(), default=-1) < 0 or not any(mix.values()):
+    if (
+        not all(callable(part) or part in NAMES for part in mix)
+        or min(mix.values(), default=-1) < 0
+        or not any(mix.values())
+    ):
         raise ValueError(f"objective must be one of {NAMES}, a callable, or a dict of these with positive weights.")
     return {part: weight for part, weight in mix.items() if weight}
 
@@ -33,7 +37,9 @@ def perturb(X: Any, perturbation: Any, seed: int) -> np.ndarray:
 
 def sensitive_groups(params: Mapping[str, Any]) -> np.ndarray:
     if "sensitive_features" not in params:
-        raise ValueError("objective='fairness' needs score_params={'sensitive_features': ...} in fit, one for each row.")
+        raise ValueError(
+            "objective='fairness' needs score_params={'sensitive_features': ...} in fit, one for each row."
+        )
     return np.asarray(pd.factorize(np.asarray(params["sensitive_features"]).ravel(), use_na_sentinel=False)[0])
 
 

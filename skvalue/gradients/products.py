@@ -13,6 +13,7 @@ from torch.func import functional_call, grad, vmap
 from skvalue.utility.nets import dense_tensor
 
 CHUNK_CELLS = 2**19  # input numbers in one forward pass
+CENTRING = 0.75  # of the mean; what is left of it still shows a class that wrong labels have inflated
 GRADIENT_CELLS = 2**22  # numbers in the few per-row gradients that their norms need over all layers
 
 Scalar = Callable[[Tensor, Tensor], Tensor]  # from a module's outputs and their losses
@@ -55,7 +56,9 @@ class Gradients:
         for hook in hooks:
             hook.remove()
         if not called:
-            raise ValueError("The network has no torch.nn.Linear layer with one input vector a row. Add one at its end.")
+            raise ValueError(
+                "The network has no torch.nn.Linear layer with one input vector a row. Add one at its end."
+            )
         self.last = called[-1]
 
     @property
@@ -125,6 +128,15 @@ class Gradients:
         slopes = torch.cat(torch.autograd.grad(total, [logits for _, _, logits in passes]))
         return _flat([slopes.T @ torch.cat([hidden for _, hidden, _ in passes]), slopes.sum(0)][: len(self.parameters)])
 
+    def centred(self, directions: Tensor, X: Any, y: Any) -> Tensor:
+        """Change last-layer directions so that products with them see hidden features about these rows' mean."""
+        if self.last.bias is None:
+            return directions
+        mean = torch.tensor(self.hidden(X, y).mean(axis=0)) * CENTRING
+        weights, biases = directions.tensor_split([self.last.weight.numel()], 1)
+        weights = weights.unflatten(1, (-1, len(mean))) - biases[:, :, None] * mean
+        return torch.cat([weights.flatten(1), biases * (1 - CENTRING) ** 2 - weights @ mean], 1)
+
     def products(self, X: Any, y: Any, directions: Tensor) -> tuple[Tensor, Tensor]:
         """Return each row's loss, and its gradient's product with each line of ``directions``."""
         one = self._last_products if self.layers == "last" else self._all_products
@@ -150,7 +162,9 @@ class Gradients:
         """Return the squared norm of each row's gradient."""
         if self.layers == "last":
             parts = (self._factors(*chunk) for chunk in self._chunks(X, y))
-            return torch.cat([r.square().sum(1) * (h.square().sum(1) + (self.last.bias is not None)) for _, h, r in parts])
+            return torch.cat(
+                [r.square().sum(1) * (h.square().sum(1) + (self.last.bias is not None)) for _, h, r in parts]
+            )
         state = {name: value.detach() for name, value in self.module.named_parameters() if value.requires_grad}
 
         def norm(row: Tensor, target: Tensor) -> Tensor:
@@ -167,4 +181,6 @@ class Gradients:
         with self._evaluating():
             loss = self.loss(self.module(dense_tensor(X, self.device)), dense_tensor(y, self.device)).mean()
         slope = _flat(torch.autograd.grad(loss, self.parameters, create_graph=True, materialize_grads=True))
-        return lambda v: _flat(torch.autograd.grad(slope, self.parameters, v, retain_graph=True, materialize_grads=True))
+        return lambda v: _flat(
+            torch.autograd.grad(slope, self.parameters, v, retain_graph=True, materialize_grads=True)
+        )

@@ -49,7 +49,9 @@ def diverse_subset(
         inside = points[cell], judged[cell], targets[cell], strata[cell]
         return cell[refine(*inside, quotas, np.searchsorted(cell, seeds), rng, device)]
 
-    return choose_by_cell(covered if points is None else points, strata, size, CELL_CHOICES * len(strata) / size, choose)
+    return choose_by_cell(
+        covered if points is None else points, strata, size, CELL_CHOICES * len(strata) / size, choose
+    )
 
 
 def contributions(trajectory: Trajectory, X: Any, y: np.ndarray, judges: Judges, device: Any) -> np.ndarray:

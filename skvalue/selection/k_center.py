@@ -93,7 +93,9 @@ class KCenterSubsampler(Subsampler):
 
         points = torch.tensor(problem.embedding[problem.pool])
         others = sample(np.arange(len(points)), 256, problem.seed)
-        nearest = [torch.cdist(part, points[others]).topk(min(2, len(others)), largest=False)[0] for part in points.split(8192)]
+        nearest = [
+            torch.cdist(part, points[others]).topk(min(2, len(others)), largest=False)[0] for part in points.split(8192)
+        ]
         distances = torch.cat(nearest).double().numpy()
         distances[others, 0] = distances[others, -1]  # a sampled row's nearest is itself
         return np.where(self._harmful(problem, distances[:, 0]), -1, 1) * distances[:, 0]

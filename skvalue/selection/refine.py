@@ -12,7 +12,7 @@ from skvalue.selection.quotas import apportion
 ROUNDS = 8  # each draws new candidates and judges
 CANDIDATES, JUDGES = 400, 2500
 SHARPNESS = 0.5  # of the Gaussian kernel, on points of unit mean square norm
-RIDGE = 0.1
+RIDGE = 0.04
 SAFE_MARGIN = 0.7  # a row whose class leads by this much asks for nothing more
 
 
@@ -78,7 +78,10 @@ def refine(
     rows, probes = (torch.tensor((part - points.mean(axis=0)) / unit, device=device) for part in (points, judged))
     wanted = torch.tensor(targets - targets.mean(axis=0), device=device)
     labels, chosen = torch.tensor(targets, device=device), list(seeds)
-    left, per_round = quotas - np.bincount(strata[seeds], minlength=len(quotas)), -(-(quotas.sum() - len(seeds)) // ROUNDS)
+    left, per_round = (
+        quotas - np.bincount(strata[seeds], minlength=len(quotas)),
+        -(-(quotas.sum() - len(seeds)) // ROUNDS),
+    )
     while left.any():
         open_rows = rng.permutation(np.setdiff1d(np.flatnonzero(left[strata] > 0), chosen))
         offers = apportion(left, min(CANDIDATES, 40 * per_round), at_least_one=True)

@@ -53,7 +53,13 @@ class BatchedUtility(Utility):
     """
 
     def __init__(
-        self, problem: Problem, estimator: Any, scoring: Any, device: Any, built_in_penalty: float = BUILT_IN_PENALTY, precise: bool = False
+        self,
+        problem: Problem,
+        estimator: Any,
+        scoring: Any,
+        device: Any,
+        built_in_penalty: float = BUILT_IN_PENALTY,
+        precise: bool = False,
     ) -> None:
         super().__init__(problem, scoring)
         self.device, self.is_built_in = device, estimator is None
@@ -79,7 +85,11 @@ class BatchedUtility(Utility):
 
     def tensor(self, array: np.ndarray) -> Tensor:
         array = np.require(array, requirements=["C", "W"])
-        return torch.from_numpy(array.view(np.uint8) if array.dtype == bool else array).to(self.device).to(self.solver.dtype)
+        return (
+            torch.from_numpy(array.view(np.uint8) if array.dtype == bool else array)
+            .to(self.device)
+            .to(self.solver.dtype)
+        )
 
     def fit(self, weights: np.ndarray, split: Split, start: Tensor | None = None) -> "Models":
         """Fit masks or weights over ``split.train``; the user's weights multiply in."""
@@ -90,7 +100,9 @@ class BatchedUtility(Utility):
         self.n_fits += int(n_present.count_nonzero())
         solvable = n_present > self.solver.logistic
         coefficients = weights.new_zeros(len(weights), *self.solver.shape)
-        coefficients[solvable], converged = self.solver.solve(weights if solvable.all() else weights[solvable], rows, start)
+        coefficients[solvable], converged = self.solver.solve(
+            weights if solvable.all() else weights[solvable], rows, start
+        )
         self.n_unconverged += int((~converged).sum())
         constants = None
         if not solvable.all():

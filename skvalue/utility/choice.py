@@ -9,7 +9,13 @@ from skvalue.utility.refit import RefitUtility
 
 
 def make_utility(
-    problem: Problem, estimator: Any = None, scoring: Any = None, *, n_jobs: int | None = None, device: Any = "cpu", precise: bool = False
+    problem: Problem,
+    estimator: Any = None,
+    scoring: Any = None,
+    *,
+    n_jobs: int | None = None,
+    device: Any = "cpu",
+    precise: bool = False,
 ) -> Utility:
     """Return the batched utility where it gives the estimator's own scores, and the refitting one elsewhere.
 

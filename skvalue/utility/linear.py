@@ -14,7 +14,8 @@ from skvalue.utility.lbfgs import Gradient, minimise
 TOLERANCES = {torch.float32: 1e-8, torch.float64: 1e-15}
 FULL_HESSIAN = 700  # parameters up to which the preconditioner is the whole inverse Hessian
 SHARED_HESSIAN = 2500  # features up to which the classes share one; beyond that it is diagonal
-DIRECT_RIDGE = 32  # features up to which factorising every subset's Gram matrix beats iterating
+# Features up to which each subset's Gram matrix is factorised: where that beats iterating, or exactness is worth it.
+DIRECT_RIDGE = {torch.float32: 32, torch.float64: 101}
 ANCHOR_ROWS = 20_000  # rows that the preconditioner is estimated from
 ABSENT = -1e4  # the logit of a class that a subset lacks
 
@@ -124,7 +125,9 @@ class BatchedLinear:
         slopes = solved[..., : len(self.spread)] / self.spread
         return slopes, solved[..., -1] * self.intercept - slopes @ self.centre
 
-    def predict(self, coefficients: Tensor, design: Design, offsets: Tensor | None = None, space: Tensor | None = None) -> Tensor:
+    def predict(
+        self, coefficients: Tensor, design: Design, offsets: Tensor | None = None, space: Tensor | None = None
+    ) -> Tensor:
         """Return outputs of shape (batch, outputs, rows); two classes have one output, the second's probability."""
         if not self.logistic:
             return design.forward(coefficients, space)
@@ -169,15 +172,21 @@ class BatchedLinear:
                 columns = part.sum(0).nonzero()[:, 0]
                 part, used = part[:, columns], rows[columns]
             design, targets = self.select(used), self.targets[:, used]
-            if not self.logistic and design.source is None and self.shape[1] <= DIRECT_RIDGE:
+            if not self.logistic and design.source is None and self.shape[1] <= DIRECT_RIDGE[self.dtype]:
                 coefficients[members] = self._factorise(part, design, targets)
                 continue
             anchor, precondition = self._anchor(level)
             offsets = self.offsets(part @ targets.T)
             guess = anchor if start is None else start.flatten()
-            coefficients[members], converged[members] = self._iterate(
-                part, design, targets, offsets, guess, precondition
-            )
+            solved, done = self._iterate(part, design, targets, offsets, guess, precondition)
+            # A subset too unlike the rest for the shared preconditioner gets its own.
+            for j in (~done).nonzero()[:, 0].tolist():
+                own = self._invert(solved[j, None], design, part[j])
+                shift = None if offsets is None else offsets[j, None]
+                solved[j, None], done[j, None] = self._iterate(
+                    part[j, None], design, targets, shift, solved[j].flatten(), own
+                )
+            coefficients[members], converged[members] = solved, done
         return coefficients, converged
 
     def select(self, rows: Tensor) -> Design:
@@ -191,7 +200,9 @@ class BatchedLinear:
     def _factorise(self, weights: Tensor, design: Design, targets: Tensor) -> Tensor:
         n_outputs, width = self.shape
         moments = weights.new_zeros(len(weights), width * (width + n_outputs), dtype=torch.float64)
-        for part, rows, wanted in zip(*(t.split(4096) for t in (weights.T, design.rows, targets.T)), strict=True):
+        for part, rows, wanted in zip(
+            *(t.split(2**22 // width**2) for t in (weights.T, design.rows, targets.T)), strict=True
+        ):
             moments += part.T @ (rows[:, :, None] * torch.cat([rows, wanted], 1)[:, None]).flatten(1)
         gram, products = moments.view(len(weights), width, -1).split([width, n_outputs], 2)
         return torch.linalg.solve(gram + self.penalty.diag(), products).mT.to(self.dtype)
@@ -232,16 +243,19 @@ class BatchedLinear:
             rows = torch.randperm(n_rows, generator=torch.Generator().manual_seed(0))[:ANCHOR_ROWS].to(self.device)
             design, weight = self.design[rows], 2.0**level * n_rows / len(rows)
             start = self.penalty.new_zeros(1, *self.shape)
-            weights, first = start.new_full((1, len(rows)), weight), self._invert(start, design, weight, whole=False)
+            weights = start.new_full((1, len(rows)), weight)
+            first = self._invert(start, design, weights[0], whole=False)
             start = self._iterate(weights, design, self.targets[:, rows], None, start.flatten(1), first)[0]
-            self.anchors[level] = start.flatten(1), self._invert(start, design, weight) if self.logistic else first
+            self.anchors[level] = start.flatten(1), self._invert(start, design, weights[0]) if self.logistic else first
         return self.anchors[level]
 
-    def _invert(self, coefficients: Tensor, design: Design, weight: float, whole: bool = True) -> Gradient:
+    def _invert(self, coefficients: Tensor, design: Design, weights: Tensor, whole: bool = True) -> Gradient:
         """Return a function that applies an approximate inverse Hessian at ``coefficients``."""
         n_outputs, width = self.shape
         outputs = self.predict(coefficients, design)[0]
-        curvature = weight * ((outputs * (1 - outputs)).mean(0) + 1e-3 if self.logistic else torch.ones_like(outputs[0]))
+        curvature = weights * (
+            (outputs * (1 - outputs)).mean(0) + 1e-3 if self.logistic else torch.ones_like(outputs[0])
+        )
         damping = self.penalty + 1e-4 * curvature.sum() * (self.penalty == 0)
         if design.source is not None or width > SHARED_HESSIAN:
             squares = design.rows**2 if design.source is None else design.source.power(2)
@@ -250,10 +264,10 @@ class BatchedLinear:
         rows = design.rows.double()
         if whole and 1 < n_outputs <= FULL_HESSIAN / width:
             spread = (outputs.T[:, :, None] * rows[:, None]).flatten(1)
-            blocks = (spread.T @ rows).view(n_outputs, width, width)
+            blocks = ((spread.T * weights) @ rows).view(n_outputs, width, width)
             # Shifting every intercept alike changes no probability, so that direction needs its own curvature.
-            blocks = weight * blocks + (damping + 0.1 * curvature.sum() * (self.penalty == 0)).diag()
-            hessian = torch.block_diag(*blocks) - weight * spread.T @ spread
+            blocks = blocks + (damping + 0.1 * curvature.sum() * (self.penalty == 0)).diag()
+            hessian = torch.block_diag(*blocks) - (spread.T * weights) @ spread
         else:
             hessian = (rows.T * curvature) @ rows + damping.diag()
         hessian += 1e-7 * hessian.diag().diag()

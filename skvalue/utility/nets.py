@@ -101,7 +101,9 @@ class WeightedLoss:
         losses = super().get_loss(y_pred, y_true, X=X["X"], training=training)  # type: ignore[misc]
         self.criterion_.reduction = reduction
         if losses.ndim == 0 and (X[WEIGHT] != 1).any():
-            raise ValueError("The net's criterion cannot weight rows. Give it a `reduction` attribute, as torch's have.")
+            raise ValueError(
+                "The net's criterion cannot weight rows. Give it a `reduction` attribute, as torch's have."
+            )
         losses = losses.reshape(len(y_true), -1).mean(1) * X[WEIGHT].to(losses) if losses.ndim else losses
         return losses.sum() if reduction == "sum" else losses.mean()
 
@@ -109,11 +111,17 @@ class WeightedLoss:
 def fit_net(net: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, **params: Any) -> None:
     """Fit an unfitted skorch net in place, on class codes or numeric targets."""
     kind = type(net)
-    weights = np.ones(len(y)) if weights is None else weights
+    weights = (
+        np.ones(len(y)) if weights is None else weights / weights.mean()
+    )  # their scale would act as a learning rate
     X = net_input(X)
     net.__class__ = type(kind.__name__, (WeightedLoss, kind), {})
     try:
-        net.fit({"X": _Dense(X) if sparse.issparse(X) else X, WEIGHT: weights.astype(np.float32)}, net_targets(net, y), **params)
+        net.fit(
+            {"X": _Dense(X) if sparse.issparse(X) else X, WEIGHT: weights.astype(np.float32)},
+            net_targets(net, y),
+            **params,
+        )
     finally:
         net.__class__ = kind
 

@@ -46,9 +46,13 @@ def probe(problem: Problem, weightings: np.ndarray, device: Any, donors: np.ndar
     if len(reference) and not weightings[:, reference].any():
         splits = [Split(pool, reference)]
     # A sample stands in for all the rows of its kind.
-    scale = np.repeat([len(problem.pool) / len(pool), len(problem.reference) / max(len(reference), 1)], [len(pool), len(reference)])
+    scale = np.repeat(
+        [len(problem.pool) / len(pool), len(problem.reference) / max(len(reference), 1)], [len(pool), len(reference)]
+    )
     penalty, targets = BUILT_IN_PENALTY * mean_square_norm(problem.features), problem.codec.matrix(problem.y[rows])
-    solver = BatchedLinear(problem.features[sources], targets, logistic=problem.n_classes > 0, penalty=penalty, device=device)
+    solver = BatchedLinear(
+        problem.features[sources], targets, logistic=problem.n_classes > 0, penalty=penalty, device=device
+    )
     allowed = np.stack([~np.isin(rows, split.judges) & ~np.isin(sources, split.judges) for split in splits])
     weights = (allowed[:, None] * (weightings[:, rows] * scale + 1e-6)).reshape(-1, len(rows))
     fits = solver.solve(to_tensor(weights, device))[0].split(len(weightings))

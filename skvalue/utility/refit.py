@@ -2,7 +2,9 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,8 @@ from skvalue.data.rows import take
 from skvalue.utility.base import Utility, score, workers
 from skvalue.utility.fitting import fit_weighted, repeatable
 from skvalue.utility.wrappers import Predictions
+
+MAX_LOSSES = 3  # cancellations in a row, without one result, before giving up
 
 
 @dataclass
@@ -61,6 +65,31 @@ def attempt(job: Job, packed: bytes) -> tuple[float, str]:
     return result, "" if np.isfinite(result) else "the score was not finite"
 
 
+def resilient_map(work: Callable[..., Any], shared: Any, items: Iterator[Any], n_jobs: int | None) -> Iterator[Any]:
+    """Yield each item with ``work(shared, item)``, in order.
+
+    A cluster cancels tasks when the worker that held ``shared`` is lost, so the unanswered ones are sent again.
+    """
+    unanswered: deque[Any] = deque()
+
+    def tasks(again: list[Any]) -> Iterator[Any]:
+        yield from (delayed(work)(shared, item) for item in again)
+        for item in items:
+            unanswered.append(item)
+            yield delayed(work)(shared, item)
+
+    losses = 0
+    while True:
+        try:
+            for answer in Parallel(n_jobs, return_as="generator")(tasks(list(unanswered))):
+                losses = 0
+                yield unanswered.popleft(), answer
+            return
+        except CancelledError:
+            if (losses := losses + 1) == MAX_LOSSES:
+                raise
+
+
 class RefitUtility(Utility):
     """Fits a clone of ``estimator`` to each subset. It sees X as the user gave it."""
 
@@ -86,14 +115,9 @@ class RefitUtility(Utility):
 
     def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
         job, baseline = self.job(split), None
-
-        def tasks() -> Iterator[Any]:
-            for block in blocks:
-                for mask in block:
-                    self.n_fits += bool(mask.any())
-                    yield delayed(attempt)(job, np.packbits(mask).tobytes())
-
-        for result, error in Parallel(workers(self.n_jobs), return_as="generator")(tasks()):
+        subsets = (np.packbits(mask).tobytes() for block in blocks for mask in block)
+        for packed, (result, error) in resilient_map(attempt, job, subsets, workers(self.n_jobs)):
+            self.n_fits += any(packed)
             if error and not self.has_worked:
                 # A subset may just be too small. If the whole set fails too, the estimator's own error surfaces.
                 self.check_finite(np.array(job.score(np.arange(len(split.train)))))

@@ -80,7 +80,8 @@ def _auc(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
 
 
 def _r2(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    return 1 - squared_errors(outputs, y) @ weights / ((y - y @ weights) ** 2 @ weights)
+    errors = squared_errors(outputs, y) @ weights
+    return 1 - errors / ((y - y @ weights) ** 2 @ weights) if (y != y[0]).any() else (errors == 0).double()
 
 
 def _relative(outputs: Tensor, y: Tensor) -> Tensor:

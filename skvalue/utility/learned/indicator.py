@@ -44,7 +44,10 @@ def _leaves(tree: Tree) -> Iterator[tuple[float, tuple[int, ...], tuple[int, ...
         if left[node] < 0:
             yield outputs[node], present, absent
         else:
-            pending += [(left[node], present, (*absent, features[node])), (right[node], (*present, features[node]), absent)]
+            pending += [
+                (left[node], present, (*absent, features[node])),
+                (right[node], (*present, features[node]), absent),
+            ]
 
 
 def tree_values(trees: list[Tree], n_players: int, semivalue: Semivalue) -> np.ndarray:
@@ -86,7 +89,9 @@ class IndicatorSurrogate(Surrogate):
         if self.detrend and has_fit_parameter(self.regressor_, "sample_weight"):
             weights = sample.spread[sample.sizes].mean() / sample.spread[sample.sizes]
             params = {"sample_weight": weights / weights.mean()}
-        self.regressor_.fit(sample.masks().astype(np.float32), (targets - self.trend_[sample.sizes]) / self.unit_, **params)
+        self.regressor_.fit(
+            sample.masks().astype(np.float32), (targets - self.trend_[sample.sizes]) / self.unit_, **params
+        )
         return self
 
     def _deviations(self, masks: np.ndarray) -> np.ndarray:

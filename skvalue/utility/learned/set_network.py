@@ -20,7 +20,9 @@ class SetNetwork(nn.Module):
         super().__init__()
         self.members = nn.Parameter(members, requires_grad=False)
         self.encoder = deepcopy(encoder) or nn.Sequential(nn.Linear(members.shape[1], width), nn.Tanh())
-        self.reader = nn.Sequential(nn.Linear(self.encoder(members).shape[1] + 1, width), nn.SiLU(), nn.Linear(width, 1))
+        self.reader = nn.Sequential(
+            nn.Linear(self.encoder(members).shape[1] + 1, width), nn.SiLU(), nn.Linear(width, 1)
+        )
 
     def _embed(self) -> Tensor:
         embedded = self.encoder(self.members)

@@ -51,12 +51,18 @@ class SizeAwareSurrogate(Surrogate):
         self.trend_, self.spread_ = sample.trend, sample.spread
         sizes = np.arange(n + 1).clip(max(sample.sizes.min(), 1), max(min(sample.sizes.max(), n - 1), 1))
         course = (np.log1p(sizes) - logs.mean()) / (logs.std() + 1e-9)
-        scale = self.spread_ / np.sqrt(sizes * np.maximum(1 - sizes / n, 0.3)) * (sizes / np.maximum(np.arange(n + 1), sizes))
+        scale = (
+            self.spread_
+            / np.sqrt(sizes * np.maximum(1 - sizes / n, 0.3))
+            * (sizes / np.maximum(np.arange(n + 1), sizes))
+        )
         self.shapes_ = scale[:, None] * np.stack([np.ones(n + 1), course, (course**2 - 1) / 2], axis=1)
         self.traits_ = players.traits if self.use_traits else np.zeros((n, 0))
         affordable = min(MAX_OWN_EFFECTS, (MAX_WORK / len(sample)) ** 0.5, len(sample) / 4)
         self.n_own_ = int(min(N_SHAPES, max(affordable // n, n <= MAX_OWN_EFFECTS and not self.traits_.size)))
-        groups = np.r_[np.tile(np.arange(N_SHAPES), self.traits_.shape[1]), np.tile(N_SHAPES + np.arange(self.n_own_), n)]
+        groups = np.r_[
+            np.tile(np.arange(N_SHAPES), self.traits_.shape[1]), np.tile(N_SHAPES + np.arange(self.n_own_), n)
+        ]
         design = torch.from_numpy(self._design(sample))
         targets = sample.deviations / self.spread_[sample.sizes]
         gram, moments = (design.T @ design).double(), (design.T @ torch.tensor(targets).float()).double()
@@ -84,7 +90,9 @@ class SizeAwareSurrogate(Surrogate):
 
     def _parts(self, coefficients: np.ndarray, worth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shared, own = np.split(coefficients, [self.traits_.shape[1] * N_SHAPES])
-        return self.traits_ @ (shared.reshape(-1, N_SHAPES) @ worth), own.reshape(len(self.traits_), -1) @ worth[: self.n_own_]
+        return self.traits_ @ (shared.reshape(-1, N_SHAPES) @ worth), own.reshape(len(self.traits_), -1) @ worth[
+            : self.n_own_
+        ]
 
     def values(self, semivalue: Semivalue) -> tuple[np.ndarray, float]:
         return np.add(*self._parts(self.coef_, self._shape_values(semivalue))), 0.0
@@ -100,6 +108,8 @@ class SizeAwareSurrogate(Surrogate):
         worth = self._shape_values(semivalue)
         shared, own = self._parts(self.coef_ - residuals.astype(np.float32) @ pulls / len(sample), worth)
         n_traits = self.traits_.shape[1]
-        block = self.covariance_[: n_traits * N_SHAPES, : n_traits * N_SHAPES].reshape(n_traits, N_SHAPES, n_traits, N_SHAPES)
+        block = self.covariance_[: n_traits * N_SHAPES, : n_traits * N_SHAPES].reshape(
+            n_traits, N_SHAPES, n_traits, N_SHAPES
+        )
         doubt = ((self.traits_ @ np.einsum("aibj,i,j->ab", block, worth, worth)) * self.traits_).sum(axis=1)
         return CrossFit(sample.scores - residuals * spread, shared + own, 0.0, shared, doubt)

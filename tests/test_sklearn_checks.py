@@ -1,0 +1,29 @@
+from conftest import VALUATORS
+from sklearn import clone
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import skvalue as sv
+
+RESAMPLES = "fit_transform replaces rows, and transform never does"
+REPEATS = "a repeated row is one row to a valuator, and a weighted one is valued by its weight"
+
+
+def expected_failures(estimator):
+    if hasattr(estimator, "transform"):
+        return {"check_transformer_general": RESAMPLES, "check_transformer_data_not_an_array": RESAMPLES}
+    return {f"check_sample_weight_equivalence_on_{kind}_data": REPEATS for kind in ("dense", "sparse")}
+
+
+@parametrize_with_checks(
+    [
+        *(clone(valuator) for valuator in VALUATORS),
+        sv.ValuedClassifier(sv.KCenterSubsampler(0.9, random_state=0), LogisticRegression()),
+        sv.ValuedRegressor(sv.KCenterSubsampler(0.9, random_state=0), Ridge()),
+        sv.ValuedClassifier(),
+        sv.ValuedRegressor(),
+    ],
+    expected_failed_checks=expected_failures,
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
