@@ -1,5 +1,6 @@
 """Find out what each training row is worth, and train better models with the answer."""
 
+from skvalue import datasets, metrics, plotting
 from skvalue.compose import Pipeline, ValuedClassifier, ValuedRegressor, make_pipeline
 from skvalue.dvrl import DVRLWeighter
 from skvalue.games import (
@@ -16,6 +17,7 @@ from skvalue.games import (
     value_players,
 )
 from skvalue.gradients import CheckSelSubsampler, GraNdSubsampler, InfluenceFunction, LearningToReweight, TracIn
+from skvalue.metrics import compare
 from skvalue.model_selection import TrustedKFold
 from skvalue.selection import KCenterSubsampler
 
@@ -43,7 +45,11 @@ __all__ = [
     "TrustedKFold",
     "ValuedClassifier",
     "ValuedRegressor",
+    "compare",
+    "datasets",
     "make_pipeline",
+    "metrics",
+    "plotting",
     "value_players",
 ]
 

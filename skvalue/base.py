@@ -183,7 +183,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         self.flagged_, self.trusted_ = flagged, problem.trusted
         self.task_ = CLASSIFICATION if problem.n_classes else REGRESSION
         self._index, self._y, self._sources = row_index(X, y), problem.y[: problem.n_rows], copy(problem.sources)
-        vars(self).pop("donor_indices_", None)
+        self.__dict__.pop("donor_indices_", None)
         return problem, weights
 
     def _seed(self) -> int:

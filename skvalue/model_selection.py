@@ -1,7 +1,6 @@
 """Cross-validation that scores on right labels."""
 
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,10 +36,10 @@ class TrustedKFold(BaseCrossValidator):
     __metadata_request__split: ClassVar = {"groups": "trusted"}
 
     def __init__(self, n_splits: int = 5, *, random_state: Any = 0) -> None:
-        if not isinstance(n_splits, Integral) or n_splits < 2:
+        if n_splits != int(n_splits) or n_splits < 2:
             raise ValueError(f"n_splits must be a whole number of at least 2, not {n_splits!r}.")
-        self.n_splits = n_splits
-        self.random_state = random_state
+        self.n_splits: int = int(n_splits)
+        self.random_state: Any = random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """Return ``n_splits``."""

@@ -67,7 +67,8 @@ def test_the_rewards_slope_matches_finite_differences():
     chances = np.full(40, 0.5)
     gradient = reward.play(np.tile(chances, (2, 1)), chances, split)[1]
     differences = [
-        [np.dot(*reward.held_out(chances + sign * step, split)) for sign in (1, -1)] for step in np.eye(40) / 4
+        [reward.play(np.tile(chances + sign * step, (2, 1)), chances, split)[0] for sign in (1, -1)]
+        for step in np.eye(40) / 4
     ]
     assert np.corrcoef(gradient, -np.diff(differences)[:, 0])[0, 1] > 0.98
 

@@ -6,10 +6,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import skvalue as sv
 
 RESAMPLES = "fit_transform replaces rows, and transform never does"
+IN_PLACE = "like scikit-learn's own, a Pipeline fits its steps in place"
 REPEATS = "a repeated row is one row to a valuator, and a weighted one is valued by its weight"
 
 
 def expected_failures(estimator):
+    if isinstance(estimator, sv.Pipeline):
+        return {"check_dont_overwrite_parameters": IN_PLACE, "check_estimators_overwrite_params": IN_PLACE}
     if hasattr(estimator, "transform"):
         return {"check_transformer_general": RESAMPLES, "check_transformer_data_not_an_array": RESAMPLES}
     return {f"check_sample_weight_equivalence_on_{kind}_data": REPEATS for kind in ("dense", "sparse")}
@@ -20,6 +23,7 @@ def expected_failures(estimator):
         *(clone(valuator) for valuator in VALUATORS),
         sv.ValuedClassifier(sv.KCenterSubsampler(0.9, random_state=0), LogisticRegression()),
         sv.ValuedRegressor(sv.KCenterSubsampler(0.9, random_state=0), Ridge()),
+        sv.make_pipeline(sv.KCenterSubsampler(0.9, random_state=0), LogisticRegression()),
         sv.ValuedClassifier(),
         sv.ValuedRegressor(),
     ],

@@ -143,6 +143,6 @@ def test_partial_failures_are_counted_and_score_as_no_model():
 def test_chunk_size_does_not_matter(monkeypatch):
     problem, masks, split = setting(*blobs(150, 3))
     whole = make_utility(problem, EXACT, "neg_log_loss")(masks, split)
-    monkeypatch.setattr(batched, "CHUNK_CELLS", {"cpu": 1})
+    monkeypatch.setattr(batched, "chunk_cells", lambda device: 1)
     monkeypatch.setattr(batched, "MIN_CHUNK", 1)
     assert_allclose(make_utility(problem, EXACT, "neg_log_loss")(masks, split), whole, rtol=1e-4)

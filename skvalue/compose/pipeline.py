@@ -102,7 +102,7 @@ class Pipeline(pipeline.Pipeline):
         """
         position = self._position()
         if position is None:
-            return super().fit(X, y, **params)  # type: ignore[no-any-return]
+            return super().fit(X, y, **params)
         name, valuator = self.steps[position]
         head = self._part([*self.steps[:position], (f"{name} input", "passthrough")])
         tail = self._part(self.steps[position + 1 :] or [(f"{name} output", "passthrough")])

@@ -206,11 +206,16 @@ class FeatureEncoder:
             return features
         if self.basis is None:
             sample = features[_evenly(features.shape[0], SAMPLE_ROWS)]
-            rank = min(NARROW, *sample.shape)
+            rank = min(NARROW if sparse.issparse(features) else 2 * NARROW, *sample.shape)
             _, lengths, directions = randomized_svd(sample, rank, n_iter=2, random_state=0)
             unit = np.sqrt(np.mean(lengths**2) / sample.shape[0]) or 1.0
             self.basis = np.ascontiguousarray(directions.T / unit, dtype=np.float32)
         return np.asarray(features @ self.basis)
+
+
+def linear_view(features: Any, embedding: np.ndarray) -> Any:
+    """What a linear model reads: every word of sparse rows, and the embedding of dense ones."""
+    return features if sparse.issparse(features) else embedding
 
 
 def stack(blocks: list[Any]) -> Any:

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from skvalue._sklearn import num_samples
 from skvalue.data import folds
-from skvalue.data.features import FeatureEncoder, as_numbers, as_table, column_kinds, fingerprints, stack
+from skvalue.data.features import FeatureEncoder, as_numbers, as_table, column_kinds, fingerprints, linear_view, stack
 from skvalue.data.rows import check_mask, check_weights, column, indexable, is_per_row, join, take, take_params
 from skvalue.data.targets import CLASSIFICATION, TamedTarget, TargetCodec, infer_task, read_target
 
@@ -94,6 +94,11 @@ class Problem:
         """The encoded rows, dense and of bounded width."""
         return self.encoder.embed(self.features)
 
+    @property
+    def linear_features(self) -> Any:
+        """What the built-in predictor reads."""
+        return linear_view(self.features, self.embedding)
+
     @cached_property
     def hashes(self) -> np.ndarray:
         return fingerprints(self.features)
@@ -125,6 +130,7 @@ class Problem:
         _ = self.embedding, self.units  # computed once, for both
         other = copy(self)
         other.y, other.codec = self.tame(self.y), TargetCodec()
+        other.tamed = other
         return other
 
     def seen_through(self, embedding: np.ndarray) -> "Problem":
@@ -192,7 +198,7 @@ def build_problem(
     seed: int = 0,
     codec: TargetCodec | None = None,
 ) -> Problem:
-    """Validate the arguments of ``fit``. With a ``codec`` from an earlier fit, its classes are the only ones allowed."""
+    """Validate the arguments of ``fit``. A ``codec`` from an earlier fit allows only its own classes."""
     X = indexable(X)
     tables = [as_table(X)]
     n_rows = num_samples(X)

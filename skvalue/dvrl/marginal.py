@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from skvalue.data import Problem, Split
+from skvalue.data.features import linear_view
 from skvalue.evidence.domain import DomainEvidence, both
 from skvalue.evidence.labels import LabelEvidence
 from skvalue.utility.batched import BatchedUtility
@@ -53,11 +54,11 @@ class ValidationMarginal:
         for train, judges in problem.splits:
             models = utility.fit(np.ones((1, len(judges))), Split(judges, train))
             self.slopes, self.intercepts = utility.solver.original(models.coefficients[0])
-            errors[train] = self.of_new(problem.features[train], None, problem.y[train]).columns
+            errors[train] = self.of_new(problem.features[train], problem.embedding[train], problem.y[train]).columns
         self.fitted = Marginal(np.zeros(len(errors)), errors, np.full(len(errors), np.inf))
 
     def of_new(self, features: Any, embedding: Any, y: np.ndarray) -> Marginal:
-        outputs = features @ self.slopes.T + self.intercepts
+        outputs = linear_view(features, embedding) @ self.slopes.T + self.intercepts
         if self.codec.n_classes:
             outputs = softmax(np.c_[np.zeros(len(y)), outputs] if self.codec.n_classes == 2 else outputs, axis=1)
         return Marginal(np.zeros(len(y)), np.abs(self.codec.matrix(y) - outputs), np.full(len(y), np.inf))

@@ -8,13 +8,9 @@ import torch
 from skorch import NeuralNet
 from torch import Tensor, nn
 
-from skvalue.utility.nets import untrained
+from skvalue.utility.nets import perceptron, untrained
 
 MEAN_RANGE = 0.1, 0.9  # of the selection probabilities; outside it the exploration penalty applies
-
-
-def perceptron(widths: list[int]) -> list[nn.Module]:
-    return [layer for pair in zip(widths, widths[1:], strict=False) for layer in (nn.Linear(*pair), nn.ReLU())]
 
 
 class ValueNetwork(nn.Module):

@@ -3,16 +3,18 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 
 from skvalue.data import Problem, Split
 from skvalue.utility.base import Utility
 from skvalue.utility.batched import BatchedUtility
 from skvalue.utility.choice import make_utility
 from skvalue.utility.probe import advantage, judge_weights
+from skvalue.utility.scoring import probabilities
 
 SHIFT_PENALTY = 2.0  # under shift, a predictor that cannot interpolate lets every row's weight count
 MIN_GAIN = 0.1  # of the held-out loss; less is not worth moving away from the evidence
+TEMPERATURES = np.geomspace(0.25, 4, 17)
 NUDGE = 0.01  # the judges' share of the training weight when the reward's slope is measured
 HELD_OUT_DRAWS = 6  # a score that is not a mean over rows gets its standard error from this many draws
 
@@ -115,7 +117,14 @@ class LossReward(ScoreReward):
 
     def held_out(self, chances: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
         weights = chances * self._factors(chances[None], split.train)[0]
-        return -self.utility.fit(weights, split, self.start).losses(split.judges)[0], self._judges(split.judges)
+        models, shares = self.utility.fit(weights, split, self.start), self._judges(split.judges)
+        if not self.problem.n_classes:
+            return -models.losses(split.judges)[0], shares
+        # At the best temperature, since dropping hard rows makes a linear model surer without making it better.
+        logits = probabilities(models.outputs(split.judges))[0].clamp(min=1e-7).log().cpu().double().numpy()
+        tempered = log_softmax(logits * TEMPERATURES[:, None, None], axis=1)
+        scores = tempered[:, self.problem.y[split.judges], np.arange(len(shares))]
+        return scores[np.argmax(scores @ shares)], shares
 
     def is_clear_gain(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> bool:
         # Under shift the start has seen these judges and the policy has not, so the comparison already leans against

@@ -120,7 +120,7 @@ class DomainEvidence:
         device: Any,
     ) -> bool:
         """A quick test: a linear model tells the two sets apart, or learns far more from the reference."""
-        is_reference = np.repeat(np.float32([0, 1]), [len(pool), len(reference)])
+        is_reference = np.repeat(np.arange(2, dtype=np.float32), [len(pool), len(reference)])
         likeness = LinearExpert(device)
         scores = likeness.fit_predict(Rows.of(problem, np.r_[pool, reference], is_reference[:, None], weights))[:, 0]
         centred = [part - np.average(part, weights=weights) for part in (scores, is_reference)]

@@ -1,7 +1,7 @@
 """Cheap and different regressors, each of which predicts every training row without having seen it.
 
-An expert's ``fit_predict`` returns its view, of shape (n_rows, n_outputs), with NaN for rows that it could not judge, and
-its ``predict`` returns the same view of new rows.
+An expert's ``fit_predict`` returns its view, of shape (n_rows, n_outputs), with NaN for rows that it could not judge,
+and its ``predict`` returns the same view of new rows.
 """
 
 from dataclasses import dataclass
@@ -14,15 +14,15 @@ from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
 from skvalue.data import Problem, Split
+from skvalue.data.features import linear_view
 from skvalue.data.folds import deal, hold_out_each
 from skvalue.utility.base import threads
 from skvalue.utility.linear import BatchedLinear, mean_square_norm, to_tensor
 
-
 N_TREES = 96  # a row is out of bag for about 38, beyond which ranking hardly improves
 LARGE_DATA_SHARE = 0.5  # of the trees; large data needs fewer, as its leaves are purer
 BAG_SHARE = 0.6
-BAG_CELLS = 2_000_000  # rows times features for one tree; bounds the time on large data
+BAG_CELLS = 1_000_000  # rows times features for one tree; bounds the time on large data
 LEAF_ROWS = 3  # a leaf of three can outvote one wrong label
 MAX_TREE_OUTPUTS = 20_000_000  # numbers kept in all leaves, which matters with many classes
 
@@ -99,7 +99,7 @@ class ForestExpert:
         return _mean(total, count)
 
     def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
-        return sum(_leaf_means(tree, embedding) for tree in self.trees) / len(self.trees)
+        return np.asarray(sum(_leaf_means(tree, embedding) for tree in self.trees)) / len(self.trees)
 
 
 class LinearExpert:
@@ -109,8 +109,8 @@ class LinearExpert:
         self.device = device
 
     def fit_predict(self, rows: Rows) -> np.ndarray:
-        penalty = mean_square_norm(rows.features)
-        solver = BatchedLinear(rows.features, rows.targets, logistic=False, penalty=penalty, device=self.device)
+        X = linear_view(rows.features, rows.embedding)
+        solver = BatchedLinear(X, rows.targets, logistic=False, penalty=mean_square_norm(X), device=self.device)
         total, count, fits = np.zeros_like(rows.targets), np.zeros(len(rows.targets)), []
         batch = max(1, 2**24 // rows.targets.size)
         for start in range(0, len(rows.splits), batch):
@@ -126,7 +126,7 @@ class LinearExpert:
         return _mean(total, count)
 
     def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
-        return features @ self.slopes.T + self.intercepts
+        return linear_view(features, embedding) @ self.slopes.T + self.intercepts
 
 
 class BoostedExpert:

@@ -38,7 +38,7 @@ class LabelNoise:
     def fit(self, views: np.ndarray, y: np.ndarray, known: np.ndarray, weights: np.ndarray) -> "LabelNoise":
         """Fit to views of shape (n_views, n_rows, n_classes)."""
         n_views, n_rows, k = views.shape
-        data, labels = torch.tensor(views).double().mT.contiguous(), torch.tensor(y)
+        data = torch.tensor(views).double().mT.contiguous()
         counts = torch.tensor(weights * np.where(known, KNOWN_WEIGHT, 1))
         columns = torch.tensor(y + k * known)
         rarity = torch.tensor(np.clip(1 - 2 * k * np.bincount(y, minlength=k) / n_rows, 0, 1))

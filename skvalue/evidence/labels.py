@@ -39,6 +39,7 @@ class LabelEvidence:
         targets = problem.codec.matrix(problem.y)
         rows = Rows(problem.features, problem.embedding, targets, weights, problem.units, splits, custom)
         adapted = KernelExpert(problem.seed, device, adapt=True, quick=quick)
+        self.kernel = adapted
         self.experts: list[Expert] = [LinearExpert(device), adapted]
         if not quick:
             self.experts.append(ForestExpert(problem.seed, n_jobs))

@@ -19,9 +19,10 @@ from skvalue.games.learning import NAMED, learned_values, make_surrogate
 from skvalue.games.sampling import all_utilities, sample_sizes
 from skvalue.utility.learned.base import Surrogate
 from skvalue.utility.learned.semivalues import SHAPLEY, Semivalue
+from skvalue.utility.masks import pack, unpack
 
 DEFAULT_FITS = {True: 2000, False: 500}  # for a batched utility, and for one that refits
-DEFAULT_ROWS = {True: 1e9, False: 2e7}  # the default budget falls once it would read more rows than this
+DEFAULT_ROWS = {True: 2e9, False: 2e7}  # the default budget falls once it would read more rows than this
 MIN_FITS = 6  # for each split
 
 
@@ -81,7 +82,7 @@ class GameValuator(BaseValuator):
 
     def _value(self, problem: Problem) -> np.ndarray:
         for name in ("source_values_", "source_stderr_", "surrogate_score_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         owners, names = np.arange(problem.n_rows), None
         if problem.sources is not None:
             owners, names = pd.factorize(problem.sources, sort=True)
@@ -125,7 +126,8 @@ class SampledGame(GameValuator):
     ----------
     estimator : estimator, default=None
         The model whose score is shared out. Plain ``LogisticRegression`` and ``Ridge`` are solved in batches, as is
-        the built-in linear predictor that None stands for. Any other is refitted through joblib.
+        the built-in predictor that None stands for: a linear model with a few kernel features. Any
+        other is refitted through joblib.
     scoring : str or callable, default=None
         Any scikit-learn scorer. None is R² in regression, accuracy for your own classifier, and the Brier score for
         the built-in one.
@@ -227,20 +229,29 @@ class SampledGame(GameValuator):
         return self._run[2]
 
     def _play(self, problem: Problem, players: list[np.ndarray]) -> Iterator[tuple[Estimate, np.ndarray]]:
-        from skvalue.games.traits import describe_rows
+        from skvalue.games.traits import describe_rows, landmarks
         from skvalue.utility.batched import BatchedUtility
         from skvalue.utility.choice import make_utility
 
         start = time.perf_counter()
-        utility = make_utility(
-            problem, self.estimator, self.scoring, n_jobs=self.n_jobs, device=self.device, precise=self._precise
-        )
-        is_fast, counts = isinstance(utility, BatchedUtility), [int(owners.max()) + 1 for owners in players]
+        counts = [int(owners.max()) + 1 for owners in players]
+        self._budget(counts, len(problem.pool), is_fast=True)  # refuses what no utility could do, before any work
+        batched: dict[str, Any] = {
+            "precise": self._precise,
+            "lift": landmarks(problem, self.device) if self.estimator is None else None,
+        }
+        utility = make_utility(problem, self.estimator, self.scoring, n_jobs=self.n_jobs, device=self.device, **batched)
+        is_fast = isinstance(utility, BatchedUtility)
         budget, ledgers = self._budget(counts, len(problem.pool), is_fast), self._ledgers(problem)
-        built_in = cache(lambda: BatchedUtility(problem.tamed, None, "r2", self.device))
+        built_in = cache(lambda: BatchedUtility(problem.tamed, None, "r2", self.device, lift=batched["lift"]))
 
         def stream(split: Split, owners: np.ndarray, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-            return utility.stream(blocks if problem.sources is None else (block[:, owners] for block in blocks), split)
+            if problem.sources is not None:
+                parts = (
+                    part for block in blocks for part in np.array_split(block, len(block) * len(owners) // 2**26 + 1)
+                )
+                blocks = (pack(unpack(part, owners.max() + 1)[:, owners]) for part in parts)
+            return utility.stream(blocks, split)
 
         def traits(split: Split) -> tuple[np.ndarray, np.ndarray]:
             return describe_rows(problem.tamed, built_in(), split)

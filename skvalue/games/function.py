@@ -13,6 +13,7 @@ from skvalue.base import draw_seed
 from skvalue.games.base import SampledGame
 from skvalue.games.dul import DULShapley
 from skvalue.games.game import Game
+from skvalue.utility.masks import unpack
 
 
 def value_players(
@@ -53,7 +54,7 @@ def value_players(
     solver._validate_params()
 
     def stream(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        subsets = ([names[i] for i in np.flatnonzero(mask)] for block in blocks for mask in block)
+        subsets = ([names[i] for i in np.flatnonzero(mask)] for block in blocks for mask in unpack(block, len(names)))
         for score in Parallel(workers(solver.n_jobs), return_as="generator")(map(delayed(utility), subsets)):
             if not np.isfinite(score):
                 raise ValueError(f"utility returned {score}. It must be finite for every subset, the empty one too.")

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skvalue.utility.masks import pack
+
 MAX_BITS = 16e9  # of stored subsets: 2 GB
 MIN_SUBSETS = 8  # that are scored even when time is up
 
@@ -33,7 +35,7 @@ class Ledger:
 
 @dataclass
 class Game:
-    """``stream`` maps blocks of masks over the players to their utilities, in order."""
+    """``stream`` maps blocks of packed masks over the players to their utilities, in order."""
 
     n_players: int
     stream: Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]]
@@ -70,7 +72,7 @@ class Game:
     def ends(self) -> np.ndarray:
         """The utilities of the empty and the full set."""
         if self.ledger.ends is None:
-            self.ledger.ends = np.concatenate(list(self.stream([np.tile([[False], [True]], self.n_players)])))
+            self.ledger.ends = np.concatenate(list(self.stream([pack(np.tile([[False], [True]], self.n_players))])))
             self.ledger.n_fits += 1
         return self.ledger.ends
 
@@ -107,7 +109,7 @@ class Game:
                 for start in range(max(n_known - position, 0), len(packed[-1]), step):
                     if self.is_late and not whole and position + start >= MIN_SUBSETS:
                         return
-                    yield np.unpackbits(packed[-1][start : start + step], axis=1, count=self.n_players).view(bool)
+                    yield packed[-1][start : start + step]
                 position += len(packed[-1])
 
         for scores in self.scored(pending()):

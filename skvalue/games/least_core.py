@@ -25,7 +25,14 @@ def least_core(masks: np.ndarray, gains: np.ndarray, total: float) -> np.ndarray
     needs, binding = needs / unit, np.argsort(-needs)[: 4 * n]
     while True:  # few constraints bind, so they are added only as they are broken
         rows = -np.c_[members[binding], np.ones(len(binding))]
-        solved = linprog(np.eye(n + 1)[-1], rows, -needs[binding], bounds=(-n - 1, n + 1), method="highs-ipm").x
+        solved = linprog(
+            np.eye(n + 1)[-1],
+            rows,
+            -needs[binding],
+            bounds=(-n - 1, n + 1),
+            method="highs-ds",
+            options={"presolve": False},
+        ).x
         shortfalls = needs - members @ solved[:-1]
         broken = np.setdiff1d(np.flatnonzero(shortfalls > solved[-1] + 1e-7), binding)
         if not len(broken):

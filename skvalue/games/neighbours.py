@@ -10,6 +10,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from skvalue.data import Problem, Split
 from skvalue.games.knn_formulas import classification_values, regression_values
+from skvalue.utility.masks import unpack
 
 CHUNK_CELLS = 2**17  # validation rows times training rows held at once; about a core's cache
 
@@ -57,7 +58,7 @@ class Neighbours:
         voters, ballots = np.array(sources), np.array(votes, float)
 
         def stream(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-            for mask in (mask for block in blocks for mask in block):
+            for mask in (mask for block in blocks for mask in unpack(block, owners.max() + 1).view(bool)):
                 voting = mask[voters] & (np.cumsum(mask[voters], axis=1) <= self.k)
                 counts = voting.sum(axis=1)
                 means = (ballots * voting).sum(axis=1) / (self.k if self.original else np.maximum(counts, 1))

@@ -4,6 +4,7 @@ import numpy as np
 
 from skvalue.games.game import Estimate, Game
 from skvalue.utility.learned.semivalues import Semivalue
+from skvalue.utility.masks import pack
 
 MAX_COARSE_PLAYERS = 20_000  # beyond this, orders that are scored at only some prefixes say nothing about a row
 WAVE = {True: 2**15, False: 512}  # prefixes in one wave of orders, for a fast utility and a slow one
@@ -16,8 +17,8 @@ def _cuts(n: int, budget: int) -> np.ndarray:
         return np.arange(1, n)
     if n > MAX_COARSE_PLAYERS:
         raise ValueError(
-            f"Permutation sampling needs about one fit a row for each order, and max_fits allows {budget} for {n} rows. "
-            "Use DULShapley or KNNShapley, or pass surrogate='size_aware'."
+            f"Permutation sampling needs about one fit a row for each order, and max_fits allows {budget} for {n} "
+            "rows. Use DULShapley or KNNShapley, or pass surrogate='size_aware'."
         )
     return np.unique(np.geomspace(1, n - 1, max(min(budget // 2, int(budget**0.6)), 1)).round().astype(int))
 
@@ -30,7 +31,7 @@ def _wave(game: Game, orders: np.ndarray, cuts: np.ndarray, tolerance: float) ->
     while start < len(cuts) and len(active) and not (start and game.is_late):
         stage = slice(start, start + int(np.clip(start // 2, FIRST_STAGE, max(FIRST_STAGE, 2**24 // n))))
         groups = np.array_split(active, min(len(active), len(active) * len(cuts[stage]) * n // 2**24 + 1))
-        blocks = ((ranks[group, None] < cuts[stage, None]).reshape(-1, n) for group in groups)
+        blocks = (pack((ranks[group, None] < cuts[stage, None]).reshape(-1, n)) for group in groups)
         scores[active, stage] = np.concatenate(list(game.scored(blocks))).reshape(len(active), -1)
         settled = np.abs(scores[active, stage][:, -FIRST_STAGE // 2 :] - full).max(axis=1) < tolerance * abs(
             full - empty

@@ -65,7 +65,7 @@ def by_size(game: Game, chances: np.ndarray, first: int = 0) -> Blocks:
 
 def _sample(game: Game, name: object, blocks: Blocks, chances: np.ndarray, dependent: int = 1) -> Sample:
     packed, scores = game.collect(name, blocks)
-    return Sample(packed, scores, game.n_players, chances, np.arange(len(scores)) // dependent)
+    return Sample(packed, scores, game.n_players, chances, np.arange(len(scores)) // dependent, game.device)
 
 
 def sample_sizes(game: Game, semivalue: Semivalue) -> Sample:
@@ -88,9 +88,9 @@ def sample_halves(game: Game) -> Sample:
     n = game.n_players
 
     def blocks(number: int) -> np.ndarray:
-        return _rng(game, number).integers(256, size=(block_size(n), -(-n // 8)), dtype=np.uint8) & np.packbits(
-            np.ones(n, bool)
-        )
+        shape, players = (block_size(n), -(-n // 8)), np.packbits(np.ones(n, bool))
+        words = _rng(game, number).bit_generator.random_raw(shape[0] * shape[1] // 8 + 1)
+        return words.view(np.uint8)[: shape[0] * shape[1]].reshape(shape) & players
 
     return _sample(game, "halves", blocks, np.zeros(0))
 

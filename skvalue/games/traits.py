@@ -1,21 +1,28 @@
 """Cheap descriptions of each row that predict its value, so that a surrogate can share strength between rows."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from scipy import sparse
 from scipy.stats import rankdata
 
 from skvalue.data import Problem, Split
+from skvalue.evidence.kernel import Landmarks
 from skvalue.utility.batched import BatchedUtility
 from skvalue.utility.probe import sample
+from skvalue.weighting.harm import label_evidence
 
-JUDGES = 500  # that the traits are measured against
+FITTED_ROWS = 20_000  # of the training rows, and of the judges, that the linear traits are measured on
+NEIGHBOURS = 300  # judges that each row is compared with
 TYPICAL_SIZES = 4, 20, 100, 1000  # of the subsets in which a row's influence is measured
+MAX_LANDMARKS = 48
 MAX_CLASS_TRAITS = 10
 
 
 def _influences(utility: BatchedUtility, split: Split) -> list[np.ndarray]:
     """How much each row lowers the judges' loss, for models as unsure as those of small and large subsets."""
-    train, rows = sample(split.train, 5000, 0), split.train
+    train, rows = sample(split.train, FITTED_ROWS, 0), split.train
     sizes = np.unique(np.minimum(TYPICAL_SIZES, len(rows)))
     weights = np.zeros((len(sizes), 2, len(train) + len(split.judges)))
     weights[:, :, : len(train)] = sizes[:, None, None] / len(train)
@@ -28,8 +35,8 @@ def _influences(utility: BatchedUtility, split: Split) -> list[np.ndarray]:
 
 def _neighbourhood(problem: Problem, split: Split) -> list[np.ndarray]:
     """How well each row's label agrees with the judges near it, at two bandwidths, and how central it is."""
-    judges = torch.tensor(problem.embedding[split.judges])
-    targets = torch.tensor(problem.codec.matrix(problem.y[split.judges]))
+    near = sample(split.judges, NEIGHBOURS, problem.seed)
+    judges, targets = torch.tensor(problem.embedding[near]), torch.tensor(problem.codec.matrix(problem.y[near]))
     unit, columns = float(judges.var(0, correction=0).sum()) + 1e-9, []
     for rows in np.array_split(split.train, len(split.train) // 10_000 + 1):
         distances = torch.cdist(torch.tensor(problem.embedding[rows]), judges).square_() / unit
@@ -42,11 +49,12 @@ def _neighbourhood(problem: Problem, split: Split) -> list[np.ndarray]:
 
 def describe_rows(problem: Problem, utility: BatchedUtility, split: Split) -> tuple[np.ndarray, np.ndarray]:
     """Return standardised traits of ``split.train``, and those rows' features and labels."""
-    split = Split(split.train, sample(split.judges, JUDGES, problem.seed))
+    split = Split(split.train, sample(split.judges, FITTED_ROWS, problem.seed))
     labels = problem.codec.matrix(problem.y[split.train])
     expert = utility.fit(np.ones((1, len(split.judges))), Split(split.judges, split.train))
     disagreement = np.log(expert.losses(split.train)[0] + 0.02)
-    measures = [*_influences(utility, split), disagreement, *_neighbourhood(problem, split)]
+    doubt = np.tanh(label_evidence(problem, utility.device).log_odds[split.train] / 2)
+    measures = [*_influences(utility, split), doubt, disagreement, *_neighbourhood(problem, split)]
     measures += [rankdata(measures[i]) for i in (0, -4)]
     measures = [(measure - measure.mean()) / (measure.std() + 1e-12) for measure in measures]
     measures += [measures[-3] * measures[0], measures[-1] ** 2]
@@ -58,3 +66,11 @@ def describe_rows(problem: Problem, utility: BatchedUtility, split: Split) -> tu
     traits = ((traits - traits.mean(axis=0)) / (traits.std(axis=0) + 1e-9)).clip(-5, 5)
     contents = np.hstack([problem.embedding[split.train[:20_000]], labels[:20_000]])
     return traits - traits.mean(axis=0), contents
+
+
+def landmarks(problem: Problem, device: Any) -> Landmarks | None:
+    """The kernel features of the games' built-in predictor. Sparse rows are wide enough without."""
+    rows = sample(problem.pool, min(MAX_LANDMARKS, len(problem.pool) // 20), problem.seed)
+    if sparse.issparse(problem.features) or len(rows) < 8:
+        return None
+    return Landmarks(problem.embedding[rows], label_evidence(problem, device).kernel.metric)

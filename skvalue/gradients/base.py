@@ -11,7 +11,7 @@ import pandas as pd
 from skvalue._sklearn import StrOptions
 from skvalue.base import COUNT, POSITIVE, BaseValuator
 from skvalue.data import Problem
-from skvalue.data.features import as_numbers, stack
+from skvalue.data.features import as_numbers, as_table, stack
 from skvalue.data.rows import indexable, row_index
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ class GradientValuator(BaseValuator):
         between the groups in ``score_params["sensitive_features"]``; a dict of these with weights; or a differentiable
         ``objective(outputs, y, **score_params)`` of tensors.
     perturbation : float or callable, default=None
-        For robustness: Gaussian noise of this many standard deviations (None is 0.5), or a function of an array of
-        the network's inputs.
+        For robustness: Gaussian noise of this many standard deviations (None is 0.5), or a function that takes
+        rows of X and returns them perturbed.
     layers : {"last", "all"}, default="last"
         Whose gradients to use. The last layer costs one inference pass a checkpoint, and all layers about five.
     n_checkpoints : int, default=10
@@ -115,8 +115,17 @@ class GradientValuator(BaseValuator):
     def _targets(self, y: np.ndarray) -> np.ndarray:
         return self._tame(y).astype(self._target_type)
 
+    def _perturbed(self, problem: Problem, rows: np.ndarray) -> Any:
+        """Perturbed copies of some rows, as the network takes them."""
+        from skvalue.gradients.objectives import add_noise
+
+        if not callable(self.perturbation):
+            return add_noise(self._read_problem(problem)[0][rows], self.perturbation, problem.seed)
+        changed = indexable(self.perturbation(problem.take(rows)))
+        return self._inputs(changed, as_table(changed))
+
     def _panel(self, problem: Problem, rows: np.ndarray) -> Judges:
-        from skvalue.gradients.objectives import Judges, perturb, read_mix
+        from skvalue.gradients.objectives import Judges, read_mix
         from skvalue.utility.probe import sample
 
         (X, y), rows, mix = (
@@ -127,7 +136,7 @@ class GradientValuator(BaseValuator):
         X, y, params = X[rows], y[rows], problem.params_for(rows)
         weights = problem.weights[rows] * np.asarray(params.get("sample_weight", 1))
         if "robustness" in mix:
-            X, y = stack([X, perturb(X, self.perturbation, problem.seed)]), np.r_[y, y]
+            X, y = stack([X, self._perturbed(problem, rows)]), np.r_[y, y]
         return Judges(X, y, weights, problem.y[rows] if problem.n_classes else None, params, mix)
 
     def _roles(self, problem: Problem) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
@@ -185,9 +194,9 @@ class GradientValuator(BaseValuator):
     def _value(self, problem: Problem) -> np.ndarray:
         from skvalue.utility.nets import has_one_logit
 
-        vars(self).pop("net_", None)
+        self.__dict__.pop("net_", None)
         self._check(problem)
-        self._encoder = problem.encoder if self.estimator is None else None
+        self._encoder: Any = problem.encoder if self.estimator is None else None
         self._tame = problem.tame if self.estimator is None else np.asarray
         self._target_type = np.int64 if problem.n_classes and not has_one_logit(self.estimator) else np.float32
         if self.estimator is None:

@@ -156,31 +156,37 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         return find_harmful(seen, values, self._device())
 
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-        from skvalue.gradients.objectives import perturb
         from skvalue.gradients.simsel import contributions, diverse_subset, side_by_side, steer
 
         if self.selection == "top":
             return np.argsort(-values, kind="stable")[:size]
-        X, y = (part[rows] for part in self._read_problem(problem))
-        device, hidden, strata = self._device(), self._hidden(X, y), problem.strata[rows]
-        targets = problem.tamed.codec.matrix(problem.tamed.y[rows])
+        (X, y), device, kept = self._read_problem(problem), self._device(), np.arange(len(rows))
         judges = self._panel(problem, problem.reference) if len(problem.reference) else self._judges
-        kept = np.arange(len(rows))
+        targets = problem.tamed.codec.matrix(problem.tamed.y)
         if set(judges.mix) - {"loss", "robustness"}:
-            wanted = targets if problem.n_classes else y[:, None]
-            kept = steer(self._trajectory, judges, hidden, wanted, values, strata, size, device)
-        points = judged = hidden if X.ndim > 2 else problem.embedding[rows]
-        if "robustness" in judges.mix:
-            share = judges.mix["robustness"] / sum(judges.mix.values())
-            points, noisy = X if self.estimator is None else hidden, perturb(X, self.perturbation, problem.seed)
-            noisy = noisy if self.estimator is None else self._hidden(noisy, y)
-            judged = np.where(np.random.default_rng(problem.seed).random((len(rows), 1)) < share, noisy, points)
-        is_published = self.selection == "contributions"
-        covered = (
-            contributions(self._trajectory, X, y, judges, device) if is_published else side_by_side(points, hidden)
+            wanted = targets[rows] if problem.n_classes else y[rows, None]
+            hidden = self._hidden(X[rows], y[rows])
+            kept = steer(self._trajectory, judges, hidden, wanted, values, problem.strata[rows], size, device)
+            rows = rows[kept]
+        points, judged = self._points(problem, rows, judges.mix.get("robustness", 0) / sum(judges.mix.values()))
+
+        def covered(some: np.ndarray) -> np.ndarray:
+            if self.selection == "contributions":
+                return contributions(self._trajectory, X[rows[some]], y[rows[some]], judges, device)
+            return side_by_side(points[some], self._hidden(X[rows[some]], y[rows[some]]))
+
+        labels = targets[rows], problem.strata[rows]
+        return kept[diverse_subset(self.selection, covered, points, judged, *labels, size, problem.seed, device)]
+
+    def _points(self, problem: Problem, rows: np.ndarray, perturbed_share: float) -> tuple[np.ndarray, np.ndarray]:
+        """Where the rows lie, and where they will be met in use."""
+        (X, y), is_built_in = self._read_problem(problem), self.estimator is None
+        if not perturbed_share:
+            points = self._hidden(X[rows], y[rows]) if X.ndim > 2 else (X if is_built_in else problem.embedding)[rows]
+            return points, points
+        clean, noisy = X[rows], self._perturbed(problem, rows)
+        if not is_built_in:
+            clean, noisy = self._hidden(clean, y[rows]), self._hidden(noisy, y[rows])
+        return clean, np.where(
+            np.random.default_rng(problem.seed).random((len(rows), 1)) < perturbed_share, noisy, clean
         )
-        refined = (points[kept], judged[kept]) if self.selection == "refined" else (None, None)
-        chosen = diverse_subset(
-            covered[kept], *refined, targets[kept], strata[kept], size, problem.seed, device, is_published
-        )
-        return kept[chosen]

@@ -109,7 +109,7 @@ class InfluenceFunction(GradientValuator):
         if problem.n_classes == 2:  # one logit is a softmax of two opposite halves, at twice the penalty
             slopes, intercepts = np.vstack([-slopes, slopes]) / 2, np.r_[-intercepts, intercepts] / 2
         with seeded(0):
-            module = torch.nn.Linear(*slopes.T.shape, bias=model.fit_intercept)
+            module = torch.nn.Linear(slopes.shape[1], len(slopes), bias=model.fit_intercept)
         for parameter, solved in zip(module.parameters(), (slopes, intercepts), strict=False):
             parameter.data = torch.tensor(solved).float()
         curvature = penalty * (2 if problem.n_classes <= 2 else 1) / problem.weights[rows].sum()

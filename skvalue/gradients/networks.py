@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
-from skvalue.utility.nets import Batches, dense_tensor, fit_net, untrained
+from skvalue.utility.nets import Batches, dense_tensor, fit_net, perceptron, untrained
 
 WIDTHS = 128, 64
 LEARNING_RATE = 3e-3
@@ -24,8 +24,7 @@ def make_net(estimator: Any, X: Any, n_rows: int, n_classes: int, max_iter: int 
         net = untrained(estimator)
     else:
         if estimator is None:
-            widths = [X.shape[1], *WIDTHS]
-            hidden = [layer for pair in zip(widths, WIDTHS, strict=False) for layer in (nn.Linear(*pair), nn.ReLU())]
+            hidden = perceptron([X.shape[1], *WIDTHS])
             module: nn.Module = nn.Sequential(*hidden, nn.Linear(WIDTHS[-1], max(n_classes, 1)))
         elif isinstance(estimator, nn.Module | type):
             module = estimator() if isinstance(estimator, type) else deepcopy(estimator)

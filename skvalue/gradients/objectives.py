@@ -26,13 +26,11 @@ def read_mix(objective: Any) -> dict[Any, float]:
     return {part: weight for part, weight in mix.items() if weight}
 
 
-def perturb(X: Any, perturbation: Any, seed: int) -> np.ndarray:
-    """Apply the user's function, or add Gaussian noise in proportion to the spread of each column, or of an image."""
-    X = X.toarray() if sparse.issparse(X) else np.array(X)
-    if callable(perturbation):
-        return np.asarray(perturbation(X), X.dtype)
-    spread = X.std(axis=0 if X.ndim == 2 else None) * (NOISE if perturbation is None else perturbation)
-    return X + (spread * np.random.default_rng(seed).standard_normal(X.shape, np.float32)).astype(X.dtype)
+def add_noise(X: Any, scale: float | None, seed: int) -> np.ndarray:
+    """Add Gaussian noise in proportion to the spread of each column, or of all the pixels of images."""
+    X = X.toarray() if sparse.issparse(X) else X
+    spread = X.std(axis=0 if X.ndim == 2 else None) * (scale or NOISE)
+    return np.asarray(X + (spread * np.random.default_rng(seed).standard_normal(X.shape, np.float32)).astype(X.dtype))
 
 
 def sensitive_groups(params: Mapping[str, Any]) -> np.ndarray:
@@ -71,7 +69,7 @@ class Judges:
 
         def measure(part: Any) -> Tensor:
             if callable(part):
-                return part(outputs[:n], torch.as_tensor(self.y[:n], device=losses.device), **self.params).mean()  # type: ignore[no-any-return]
+                return part(outputs[:n], torch.as_tensor(self.y[:n], device=losses.device), **self.params).mean()
             if part != "fairness":
                 return (losses[:n] if part == "loss" else losses[n:]) @ shares
             if self.classes is None:

@@ -32,7 +32,7 @@ class RowLoss(nn.Module):
     def forward(self, outputs: Tensor, y: Tensor) -> Tensor:
         outputs = (outputs + torch.finfo(outputs.dtype).eps).log() if self.of_log else outputs
         wanted = y.view_as(outputs) if y.is_floating_point() else y
-        return self.criterion(outputs, wanted).reshape(len(y), -1).mean(1)  # type: ignore[no-any-return]
+        return self.criterion(outputs, wanted).reshape(len(y), -1).mean(1)
 
 
 def _flat(parts: Any) -> Tensor:
@@ -88,8 +88,8 @@ class Gradients:
             yield dense_tensor(X[start : start + size], self.device), dense_tensor(y[start : start + size], self.device)
 
     def _forward(self, X: Tensor, whole_graph: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the outputs, and the last layer's input and output. The graph starts there unless it is wanted whole."""
-        caught = []
+        """Return the outputs, and the last layer's input and output, where the graph starts unless it is whole."""
+        caught: list[Tensor] = []
 
         def catch(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
             torch.set_grad_enabled(True)

@@ -1,5 +1,6 @@
 """SimSel, and the steering of a subset towards an objective other than the loss."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,37 +22,36 @@ STEERING_ROWS = 10_000
 
 
 def diverse_subset(
-    covered: np.ndarray,
-    points: np.ndarray | None,
-    judged: np.ndarray | None,
+    selection: str,
+    covered: Callable[[np.ndarray], np.ndarray],
+    points: np.ndarray,
+    judged: np.ndarray,
     targets: np.ndarray,
     strata: np.ndarray,
     size: int,
     seed: int,
     device: Any,
-    cosine: bool = False,
 ) -> np.ndarray:
-    """Cover each stratum by facility location on ``covered``; given ``points``, only in part, and then refine."""
+    """Cover each stratum by facility location on the vectors that ``covered`` gives: wholly, or in part and refine."""
     rng = np.random.default_rng(seed)
 
-    def cover(rows: np.ndarray, quota: int) -> np.ndarray:
-        rows = rng.permutation(rows)[: max(COVERED_ROWS, 2 * quota)]
-        vectors = to_tensor(covered[rows], device)
-        unit = torch.nn.functional.normalize(vectors)
-        similarity = (unit @ unit.T).sigmoid() if cosine else -torch.cdist(vectors, vectors)
-        return rows[facility_location(similarity.cpu().numpy(), quota)]
+    def cover(vectors: np.ndarray, quota: int) -> np.ndarray:
+        rows = to_tensor(vectors, device)
+        unit = torch.nn.functional.normalize(rows)
+        similarity = (unit @ unit.T).sigmoid() if selection == "contributions" else -torch.cdist(rows, rows)
+        return facility_location(similarity.cpu().numpy(), quota)
 
     def choose(cell: np.ndarray, quotas: np.ndarray) -> np.ndarray:
-        first = quotas if points is None else apportion(quotas, int(np.ceil(SEED_SHARE * quotas.sum())), True)
-        seeds = np.hstack([cover(cell[strata[cell] == s], quota) for s, quota in enumerate(first) if quota])
-        if points is None or judged is None:
+        first = apportion(quotas, int(np.ceil(SEED_SHARE * quotas.sum())), True) if selection == "refined" else quotas
+        offers = [rng.permutation(cell[strata[cell] == s])[: max(COVERED_ROWS, 2 * q)] for s, q in enumerate(first)]
+        vectors = np.split(covered(np.hstack(offers)), np.cumsum([len(rows) for rows in offers])[:-1])
+        seeds = np.hstack([rows[cover(v, q)] for rows, v, q in zip(offers, vectors, first, strict=True) if q])
+        if selection != "refined":
             return seeds
         inside = points[cell], judged[cell], targets[cell], strata[cell]
         return cell[refine(*inside, quotas, np.searchsorted(cell, seeds), rng, device)]
 
-    return choose_by_cell(
-        covered if points is None else points, strata, size, CELL_CHOICES * len(strata) / size, choose
-    )
+    return choose_by_cell(points, strata, size, CELL_CHOICES * len(strata) / size, choose)
 
 
 def contributions(trajectory: Trajectory, X: Any, y: np.ndarray, judges: Judges, device: Any) -> np.ndarray:

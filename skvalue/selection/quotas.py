@@ -15,7 +15,7 @@ def resolve_size(subset_size: Any, n_rows: int) -> int:
     """Turn a share or a count into a count."""
     if not isinstance(subset_size, Integral):
         return max(1, round(subset_size * n_rows))
-    if subset_size > n_rows:
+    if int(subset_size) > n_rows:
         raise ValueError(f"subset_size={subset_size} exceeds the {n_rows} untrusted rows. Lower it, or pass a share.")
     return int(subset_size)
 

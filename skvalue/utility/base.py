@@ -16,6 +16,7 @@ from sklearn.exceptions import FitFailedWarning
 from threadpoolctl import ThreadpoolController
 
 from skvalue.data import Problem, Split
+from skvalue.utility.masks import pack
 from skvalue.utility.scoring import resolve_scorer
 
 
@@ -72,10 +73,10 @@ class Utility(ABC):
 
     @abstractmethod
     def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
-        """Yield the scores of the masks in ``blocks``, in order, as they become known."""
+        """Yield the scores of the packed masks in ``blocks``, in order, as they become known."""
 
     def __call__(self, masks: np.ndarray, split: Split) -> np.ndarray:
-        return np.concatenate([np.zeros(0), *self.stream([masks], split)])
+        return np.concatenate([np.zeros(0), *self.stream([pack(masks)], split)])
 
     def empty_output(self, split: Split) -> np.ndarray:
         """What a model without training rows predicts."""

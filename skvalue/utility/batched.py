@@ -1,7 +1,7 @@
 """Scoring subsets by solving a linear model for hundreds of them at once."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,14 +12,14 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from torch import Tensor
 
 from skvalue.data import Problem, Split
-from skvalue.data.features import as_numbers, as_table
+from skvalue.data.features import as_numbers, as_table, linear_view
 from skvalue.data.rows import indexable
 from skvalue.utility.base import Utility, score
 from skvalue.utility.linear import BatchedLinear, mean_square_norm
+from skvalue.utility.masks import chunk_cells, sizes_of, unpack_on
 from skvalue.utility.scoring import batched_metric, log_losses, probabilities, squared_errors
 from skvalue.utility.wrappers import Predictions
 
-CHUNK_CELLS = {"cpu": 2**21, "cuda": 2**28}  # subsets times rows times outputs: within the cache, or filling a GPU
 MIN_CHUNK = 8  # below this, reading the rows costs more than the arithmetic
 BUILT_IN_PENALTY = 0.2  # times the mean squared norm of a row
 MAX_C = 1e3  # a weaker penalty leaves the answer to the solver's stopping rule
@@ -46,10 +46,23 @@ def reproducible_penalty(estimator: Any, problem: Problem) -> float | None:
     return None
 
 
+def _at_least(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """Join small blocks."""
+    waiting: list[np.ndarray] = []
+    for block in blocks:
+        waiting.append(block)
+        if sum(map(len, waiting)) >= size:
+            yield np.vstack(waiting)
+            waiting = []
+    if waiting:
+        yield np.vstack(waiting)
+
+
 class BatchedUtility(Utility):
     """``LogisticRegression`` or ``Ridge`` on X, or, with no estimator, the built-in predictor.
 
     The built-in predictor is the same pair of models on the encoded features, with a penalty that suits any width.
+    ``lift`` may add features to those. ``precise`` solves in float64, for differences as small as one row's.
     """
 
     def __init__(
@@ -60,13 +73,15 @@ class BatchedUtility(Utility):
         device: Any,
         built_in_penalty: float = BUILT_IN_PENALTY,
         precise: bool = False,
+        lift: Callable[[Any], Any] | None = None,
     ) -> None:
         super().__init__(problem, scoring)
-        self.device, self.is_built_in = device, estimator is None
+        self.device, self.is_built_in, self.lift = device, estimator is None, lift or (lambda features: features)
         if estimator is None:
-            X, penalty = problem.features, built_in_penalty * mean_square_norm(problem.features)
+            X = self.lift(problem.linear_features)
+            penalty = built_in_penalty * mean_square_norm(problem.linear_features)
         else:
-            X, penalty = problem.numbers, reproducible_penalty(estimator, problem)
+            X, penalty = problem.numbers, reproducible_penalty(estimator, problem) or 0.0
         logistic, self.intercept = problem.n_classes > 0, estimator is None or estimator.fit_intercept
         self.centre = problem.codec.centre * self.intercept
         self.solver = BatchedLinear(
@@ -83,15 +98,10 @@ class BatchedUtility(Utility):
         self.is_weighted = bool((problem.weights != 1).any())
         self.metric = batched_metric(scoring, problem.codec.classes)
 
-    def tensor(self, array: np.ndarray) -> Tensor:
-        array = np.require(array, requirements=["C", "W"])
-        return (
-            torch.from_numpy(array.view(np.uint8) if array.dtype == bool else array)
-            .to(self.device)
-            .to(self.solver.dtype)
-        )
+    def tensor(self, array: Any) -> Tensor:
+        return torch.as_tensor(array, dtype=self.solver.dtype, device=self.device)
 
-    def fit(self, weights: np.ndarray, split: Split, start: Tensor | None = None) -> "Models":
+    def fit(self, weights: Any, split: Split, start: Tensor | None = None) -> "Models":
         """Fit masks or weights over ``split.train``; the user's weights multiply in."""
         rows, weights = torch.as_tensor(split.train, device=self.device), self.tensor(weights)
         weights = weights * self.weights[rows] if self.is_weighted else weights
@@ -112,13 +122,14 @@ class BatchedUtility(Utility):
 
     def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
         cells = (max(len(split.train), len(split.judges), 10 * self.solver.shape[1])) * self.solver.shape[0]
-        size = max(MIN_CHUNK, CHUNK_CELLS.get(torch.device(self.device).type, CHUNK_CELLS["cpu"]) // cells)
-        for block in blocks:
-            order, scores = np.arange(len(block)), np.empty(len(block))
-            if len(block) > size:  # subsets of one size converge together
-                order = np.argsort(np.bitwise_count(np.packbits(block, axis=1)).sum(axis=1), kind="stable")
-            for chunk in np.array_split(order, -(-len(block) // size) or 1):
-                scores[chunk] = self.score(self.fit(block[chunk], split), split)
+        size = max(MIN_CHUNK, chunk_cells(self.device) // cells)
+        for block in _at_least(blocks, size):
+            scores, chunks = np.empty(len(block)), [np.arange(len(block))]
+            if len(block) >= 2 * size:  # subsets of one size converge together
+                chunks = np.array_split(np.argsort(sizes_of(block), kind="stable"), len(block) // size)
+            for chunk in chunks:
+                masks = unpack_on(block[chunk], len(split.train), self.device)
+                scores[chunk] = self.score(self.fit(masks, split), split)
             yield scores
 
     def score(self, models: "Models", split: Split) -> np.ndarray:
@@ -140,7 +151,10 @@ class BatchedUtility(Utility):
 
     def _design(self, X: Any) -> Any:
         table = as_table(indexable(X))
-        return self.solver.prepare(self.problem.encoder.transform(table) if self.is_built_in else as_numbers(table))
+        if not self.is_built_in:
+            return self.solver.prepare(as_numbers(table))
+        features = self.problem.encoder.transform(table)
+        return self.solver.prepare(self.lift(linear_view(features, self.problem.encoder.embed(features))))
 
     def warn_of_failures(self) -> None:
         if self.n_unconverged > self.n_fits / 20:

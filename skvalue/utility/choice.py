@@ -15,16 +15,16 @@ def make_utility(
     *,
     n_jobs: int | None = None,
     device: Any = "cpu",
-    precise: bool = False,
+    **batched: Any,
 ) -> Utility:
     """Return the batched utility where it gives the estimator's own scores, and the refitting one elsewhere.
 
     With no ``scoring``, a user's classifier is scored by accuracy, the built-in one by the smoother Brier score, and
-    regressors by R². ``precise`` solves in float64, for differences as small as one row's.
+    regressors by R². Further arguments go to :class:`BatchedUtility`.
     """
     if scoring is None:
         scoring = "r2" if not problem.n_classes else "neg_brier_score" if estimator is None else "accuracy"
     # A callable may read the fitted estimator itself, so it gets a real one.
     if estimator is None or (isinstance(scoring, str) and reproducible_penalty(estimator, problem) is not None):
-        return BatchedUtility(problem, estimator, scoring, device, precise=precise)
+        return BatchedUtility(problem, estimator, scoring, device, **batched)
     return RefitUtility(problem, estimator, scoring, n_jobs)

@@ -24,11 +24,11 @@ def to_tensor(matrix: Any, device: Any, dtype: torch.dtype = torch.float32) -> T
     """Copy a dense or sparse matrix to a device."""
     if not sparse.issparse(matrix):
         return torch.tensor(np.ascontiguousarray(matrix), dtype=dtype, device=device)
-    csr = sparse.csr_array(matrix)
-    csr.sort_indices()
+    csr = sparse.csr_array(matrix, copy=True)
+    csr.sum_duplicates()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls its CSR support beta
-        parts = (torch.tensor(part) for part in (csr.indptr, csr.indices, csr.data))
-        return torch.sparse_csr_tensor(*parts, size=csr.shape, dtype=dtype, device=device)
+        starts, columns, values = (torch.tensor(part) for part in (csr.indptr, csr.indices, csr.data))
+        return torch.sparse_csr_tensor(starts, columns, values, csr.shape, dtype=dtype, device=device)
 
 
 def mean_square_norm(features: Any) -> float:

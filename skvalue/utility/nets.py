@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ def seeded(seed: int, device: Any = "cpu") -> Iterator[None]:
             with torch.cuda.device(torch.device(device)):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def perceptron(widths: list[int]) -> list[torch.nn.Module]:
+    return [layer for pair in pairwise(widths) for layer in (torch.nn.Linear(*pair), torch.nn.ReLU())]
 
 
 def net_input(X: Any) -> Any:

@@ -49,16 +49,19 @@ def probe(problem: Problem, weightings: np.ndarray, device: Any, donors: np.ndar
     scale = np.repeat(
         [len(problem.pool) / len(pool), len(problem.reference) / max(len(reference), 1)], [len(pool), len(reference)]
     )
-    penalty, targets = BUILT_IN_PENALTY * mean_square_norm(problem.features), problem.codec.matrix(problem.y[rows])
+    penalty, targets = (
+        BUILT_IN_PENALTY * mean_square_norm(problem.linear_features),
+        problem.codec.matrix(problem.y[rows]),
+    )
     solver = BatchedLinear(
-        problem.features[sources], targets, logistic=problem.n_classes > 0, penalty=penalty, device=device
+        problem.linear_features[sources], targets, logistic=problem.n_classes > 0, penalty=penalty, device=device
     )
     allowed = np.stack([~np.isin(rows, split.judges) & ~np.isin(sources, split.judges) for split in splits])
     weights = (allowed[:, None] * (weightings[:, rows] * scale + 1e-6)).reshape(-1, len(rows))
     fits = solver.solve(to_tensor(weights, device))[0].split(len(weightings))
     parts = []
     for coefficients, split in zip(fits, splits, strict=True):
-        outputs = solver.predict(coefficients, solver.prepare(problem.features[split.judges]))
+        outputs = solver.predict(coefficients, solver.prepare(problem.linear_features[split.judges]))
         parts.append((probabilities(outputs) if problem.n_classes else outputs).cpu().numpy())
     judges, predicted = np.concatenate([split.judges for split in splits]), np.concatenate(parts, axis=2)
     losses = ((predicted - problem.codec.matrix(problem.y[judges]).T) ** 2).sum(axis=1, dtype=float)

@@ -115,7 +115,7 @@ class RefitUtility(Utility):
 
     def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
         job, baseline = self.job(split), None
-        subsets = (np.packbits(mask).tobytes() for block in blocks for mask in block)
+        subsets = (packed.tobytes() for block in blocks for packed in block)
         for packed, (result, error) in resilient_map(attempt, job, subsets, workers(self.n_jobs)):
             self.n_fits += any(packed)
             if error and not self.has_worked:

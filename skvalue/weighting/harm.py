@@ -17,7 +17,7 @@ LOW = 0.6  # a value below this quantile of its class is low enough to confirm a
 def label_evidence(problem: Problem, device: Any) -> LabelEvidence:
     if "labels" not in problem.memo:
         problem.memo["labels"] = LabelEvidence(problem.tamed, device=device, quick=True)
-    return problem.memo["labels"]  # type: ignore[no-any-return]
+    return problem.memo["labels"]
 
 
 def doubted(problem: Problem, device: Any) -> np.ndarray:

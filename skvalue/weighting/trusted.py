@@ -22,7 +22,7 @@ def effective_rows(weights: np.ndarray) -> float:
 
 
 def with_trusted(problem: Problem, weights: np.ndarray, multiplier: float) -> np.ndarray:
-    """Complete weights of X's rows: a typical kept row has one, trusted rows the multiplier; then scale to mean one."""
+    """Give a typical kept row a weight of one and a trusted row the multiplier; then scale to mean one."""
     typical = weights.sum() / effective_rows(weights)
     completed = np.where(problem.trusted, multiplier, weights / typical) * problem.weights[: problem.n_rows]
     return completed / completed.mean()

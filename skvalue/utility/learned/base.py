@@ -84,7 +84,7 @@ class Surrogate(BaseEstimator, ABC):
 def values_by_orders(
     prefix_scores: Callable[[np.ndarray], np.ndarray], n_players: int, semivalue: Semivalue, seed: Any, cost: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Estimate values from random orders. ``prefix_scores`` scores the n + 1 prefixes of each, at ``cost`` cells each."""
+    """Estimate values from random orders, whose n + 1 prefixes ``prefix_scores`` scores at ``cost`` cells each."""
     rng, n_orders = np.random.default_rng(seed), max(4, PREFIXES // n_players)
     orders = rng.permuted(np.tile(np.arange(n_players), (n_orders, 1)), axis=1)
     chunks = np.array_split(orders, min(n_orders, orders.size * cost // 2**22 + 1))

@@ -1,12 +1,13 @@
 """Subsets with known utilities, and the part of those utilities that depends on size alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-CHUNK_CELLS = 2**18
+from skvalue.utility.masks import chunk_cells, sizes_of, unpack, unpack_on
 
 
 def hats(positions: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -26,37 +27,42 @@ class Sample:
     n_players: int
     chances: np.ndarray
     draws: np.ndarray
+    device: Any = "cpu"
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: np.ndarray) -> "Sample":
-        return Sample(self.packed[rows], self.scores[rows], self.n_players, self.chances, self.draws[rows])
+        return replace(self, packed=self.packed[rows], scores=self.scores[rows], draws=self.draws[rows])
 
-    def masks(self, rows: slice = slice(None)) -> np.ndarray:
-        return np.unpackbits(self.packed[rows], axis=1, count=self.n_players)
+    def masks(self) -> np.ndarray:
+        return unpack(self.packed, self.n_players)
 
-    def _chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        size = max(8, CHUNK_CELLS // self.n_players)
-        for start in range(0, len(self), size):
-            yield slice(start, start + size), self.masks(slice(start, start + size)).astype(np.float32)
+    def _chunks(self) -> Iterator[tuple[slice, Any]]:
+        size = max(8, chunk_cells(self.device) // self.n_players)
+        for rows in (slice(start, start + size) for start in range(0, len(self), size)):
+            yield rows, unpack_on(self.packed[rows], self.n_players, self.device)
 
     def member_sums(self, columns: np.ndarray) -> np.ndarray:
         """For each subset, the sum of ``columns`` over its players."""
-        matrix = columns.astype(np.float32)
-        return np.vstack([masks @ matrix for _, masks in self._chunks()])
+        from skvalue.utility.linear import to_tensor
+
+        matrix = to_tensor(columns, self.device)
+        return np.vstack([(masks @ matrix).cpu().numpy() for _, masks in self._chunks()])
 
     def player_sums(self, columns: np.ndarray) -> np.ndarray:
         """For each player, the sum of ``columns`` over the subsets that hold it."""
+        from skvalue.utility.linear import to_tensor
+
         units = np.abs(columns).max(axis=0) + 1e-300
-        matrix, total = (columns / units).astype(np.float32), np.zeros((columns.shape[1], self.n_players))
+        matrix, total = to_tensor(columns / units, self.device), np.zeros((columns.shape[1], self.n_players))
         for rows, masks in self._chunks():
-            total += matrix[rows].T @ masks
+            total += (matrix[rows].T @ masks).cpu().numpy()
         return total.T * units
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        return np.bitwise_count(self.packed).sum(axis=1, dtype=int)
+        return sizes_of(self.packed)
 
     def _smooth(self, values: np.ndarray, weights: np.ndarray, n_knots: int) -> np.ndarray:
         """Fit values against log size, and return the curve at every size."""

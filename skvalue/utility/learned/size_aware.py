@@ -50,7 +50,10 @@ class SizeAwareSurrogate(Surrogate):
         n, logs = sample.n_players, np.log1p(sample.sizes)
         self.trend_, self.spread_ = sample.trend, sample.spread
         sizes = np.arange(n + 1).clip(max(sample.sizes.min(), 1), max(min(sample.sizes.max(), n - 1), 1))
-        course = (np.log1p(sizes) - logs.mean()) / (logs.std() + 1e-9)
+        # The few largest subsets stand for most of the sizes, so no slope or bend is extrapolated to them.
+        course = (np.minimum(np.log1p(sizes), np.quantile(logs, 0.8 if n > len(sample) else 1)) - logs.mean()) / (
+            logs.std() + 1e-9
+        )
         scale = (
             self.spread_
             / np.sqrt(sizes * np.maximum(1 - sizes / n, 0.3))

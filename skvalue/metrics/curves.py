@@ -1,0 +1,217 @@
+"""Curves of a score against a share of the rows. Each is a DataFrame with that share as its index."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from skvalue._sklearn import num_samples
+from skvalue.base import draw_seed, task_of
+from skvalue.data import Split, build_problem
+from skvalue.data.rows import check_mask, column, indexable, take
+
+N_RANDOM = 5  # orders that a random curve is the mean of
+
+
+def _read_values(values: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values, and the mask of the trusted rows if they come from a valuator."""
+    trusted = getattr(values, "trusted_", np.zeros(n_rows, bool))
+    return column(getattr(values, "values_", values), "values", n_rows).astype(float), trusted
+
+
+def _read_shares(shares: Any, default: Any) -> np.ndarray:
+    shares = np.asarray(default if shares is None else shares, float)
+    if shares.ndim != 1 or not len(shares) or shares.min() < 0 or shares.max() > 1:
+        raise ValueError("shares must be a list of numbers between 0 and 1.")
+    return shares
+
+
+def _subset_scorer(
+    estimator: Any, X: Any, y: Any, X_test: Any, y_test: Any, scoring: Any, n_jobs: int | None, seed: int
+) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
+    """Return a function from masks over X to scores on the test rows."""
+    from skvalue.utility.choice import make_utility
+
+    problem = build_problem(X, y, task=task_of(estimator), X_val=X_test, y_val=y_test, seed=seed)
+    utility, split = make_utility(problem, estimator, scoring, n_jobs=n_jobs), Split(problem.pool, problem.reference)
+
+    def scores(masks: Sequence[np.ndarray]) -> np.ndarray:
+        found = utility(np.array(masks), split)
+        utility.warn_of_failures()
+        return found
+
+    return scores
+
+
+def _ordered_curves(
+    values: Any, n_rows: int, scores: Any, shares: np.ndarray, seed: int, removing: bool
+) -> pd.DataFrame:
+    values, trusted = _read_values(values, n_rows)
+    rng, rows = np.random.default_rng(seed), np.flatnonzero(~trusted)
+    shuffled = [rng.permutation(rows) for _ in range(N_RANDOM)]
+    rising = shuffled[0][np.argsort(values[shuffled[0]], kind="stable")]  # ties in no telling order
+    masks = [
+        trusted | (np.isin(np.arange(n_rows), order[: round(share * len(rows))]) != removing)
+        for order in (rising[::-1], rising, *shuffled)
+        for share in shares
+    ]
+    highest, lowest, *random = scores(masks).reshape(-1, len(shares))
+    curves = {"highest first": highest, "lowest first": lowest, "random": np.mean(random, axis=0)}
+    return pd.DataFrame(curves, pd.Index(shares, name=f"share of rows {'removed' if removing else 'added'}"))
+
+
+def removal_curve(
+    values: Any,
+    estimator: Any,
+    X: Any,
+    y: Any,
+    X_test: Any,
+    y_test: Any,
+    *,
+    scoring: Any = None,
+    shares: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """Score an estimator as rows are removed in order of value.
+
+    Good values make the score rise as the lowest go, and fall fast as the highest go.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_samples,), or a fitted valuator
+        A valuator's trusted rows are always trained on.
+    estimator : estimator or None
+        Refitted for each point; None is the built-in linear predictor.
+    X, y
+        The rows that were valued.
+    X_test, y_test
+        Rows with right labels that took no part in the valuation.
+    scoring : str or callable, default=None
+        As in the games.
+    shares : array-like, default=None
+        None is 0 to 0.5 in steps of 0.05.
+    n_jobs : int, default=None
+    random_state : int or RandomState, default=None
+
+    Returns
+    -------
+    curves : DataFrame
+        The columns are "highest first", "lowest first" and "random", the mean of five random orders.
+    """
+    seed, shares = draw_seed(random_state), _read_shares(shares, np.linspace(0, 0.5, 11))
+    scores = _subset_scorer(estimator, X, y, X_test, y_test, scoring, n_jobs, seed)
+    return _ordered_curves(values, num_samples(X), scores, shares, seed, removing=True)
+
+
+def addition_curve(
+    values: Any,
+    estimator: Any,
+    X: Any,
+    y: Any,
+    X_test: Any,
+    y_test: Any,
+    *,
+    scoring: Any = None,
+    shares: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """Score an estimator as rows are added in order of value, starting from the trusted ones.
+
+    Parameters
+    ----------
+    values, estimator, X, y, X_test, y_test, scoring, n_jobs, random_state
+        As in :func:`removal_curve`.
+    shares : array-like, default=None
+        None is 0.1 to 1 in steps of 0.1.
+
+    Returns
+    -------
+    curves : DataFrame
+        As in :func:`removal_curve`.
+    """
+    seed, shares = draw_seed(random_state), _read_shares(shares, np.linspace(0.1, 1, 10))
+    scores = _subset_scorer(estimator, X, y, X_test, y_test, scoring, n_jobs, seed)
+    return _ordered_curves(values, num_samples(X), scores, shares, seed, removing=False)
+
+
+def discovery_curve(values: Any, corrupted: Any, *, shares: Any = None) -> pd.DataFrame:
+    """The share of the corrupted rows that is found by inspecting rows from the lowest value up.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_samples,), or a fitted valuator
+        A valuator's trusted rows are left out. Tied rows count as inspected in equal parts.
+    corrupted : boolean array-like of shape (n_samples,)
+    shares : array-like, default=None
+        None is 0 to 1 in steps of 0.02.
+
+    Returns
+    -------
+    curves : DataFrame
+        The columns are "lowest first", "perfect" and "random".
+
+    Examples
+    --------
+    >>> from skvalue.metrics import discovery_curve
+    >>> discovery_curve([0.1, 0.9, 0.2, 0.8], [True, False, False, True], shares=[0.25, 0.75])["lowest first"].tolist()
+    [0.5, 1.0]
+    """
+    values, trusted = _read_values(values, num_samples(corrupted))
+    corrupted = check_mask(corrupted, "corrupted", len(values))[~trusted]
+    if not corrupted.any():
+        raise ValueError("corrupted marks no untrusted row, so there is nothing to discover.")
+    shares, levels = _read_shares(shares, np.linspace(0, 1, 51)), np.unique(values[~trusted], return_inverse=True)[1]
+    seen, found = (np.r_[0, np.bincount(levels, w).cumsum()] / w.sum() for w in (np.ones(len(levels)), 1.0 * corrupted))
+    curves = {"lowest first": np.interp(shares, seen, found), "perfect": np.minimum(shares / corrupted.mean(), 1)}
+    return pd.DataFrame(curves | {"random": shares}, pd.Index(shares, name="share of rows inspected"))
+
+
+def subset_size_curve(
+    subsampler: Any,
+    estimator: Any,
+    X: Any,
+    y: Any,
+    X_test: Any,
+    y_test: Any,
+    *,
+    scoring: Any = None,
+    shares: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+    **params: Any,
+) -> pd.DataFrame:
+    """Score an estimator on a subsampler's choice at each size. The subsampler is fitted once.
+
+    Parameters
+    ----------
+    subsampler : subsampler
+        Cloned before fitting.
+    estimator, X, y, X_test, y_test, scoring, n_jobs, random_state
+        As in :func:`removal_curve`.
+    shares : array-like, default=None
+        None is 0.02, 0.05, 0.1, 0.2 and 0.5.
+    **params
+        For the subsampler's ``fit``. Trusted rows come on top of every subset.
+
+    Returns
+    -------
+    curves : DataFrame
+        The columns are "selected", "random" and "all rows".
+    """
+    seed, shares = draw_seed(random_state), _read_shares(shares, [0.02, 0.05, 0.1, 0.2, 0.5])
+    scores, rng = _subset_scorer(estimator, X, y, X_test, y_test, scoring, n_jobs, seed), np.random.default_rng(seed)
+    fitted = clone(subsampler).fit(X, y, **params)
+    rows, masks = np.flatnonzero(~fitted.trusted_), []
+    pool = take(indexable(X), rows), take(indexable(y), rows)
+    for share in shares:
+        chosen = rows[fitted.set_params(subset_size=float(share)).select(*pool)]
+        subsets = chosen, *(rng.choice(rows, len(chosen), replace=False) for _ in range(N_RANDOM))
+        masks += [fitted.trusted_ | np.isin(np.arange(num_samples(X)), subset) for subset in subsets]
+    *found, full = scores([*masks, np.ones(num_samples(X), bool)])
+    selected, *random = np.reshape(found, (len(shares), -1)).T
+    curves = {"selected": selected, "random": np.mean(random, axis=0), "all rows": full}
+    return pd.DataFrame(curves, pd.Index(shares, name="subset size"))

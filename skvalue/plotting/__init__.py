@@ -1,0 +1,21 @@
+"""Displays in scikit-learn's style: a class method computes, and ``plot`` draws. They need matplotlib."""
+
+from skvalue.plotting.curves import (
+    AdditionCurveDisplay,
+    DiscoveryCurveDisplay,
+    RemovalCurveDisplay,
+    SubsetSizeCurveDisplay,
+)
+from skvalue.plotting.training import CheckpointDisplay, TrainingHistoryDisplay
+from skvalue.plotting.values import SourceValueDisplay, ValueDistributionDisplay
+
+__all__ = [
+    "AdditionCurveDisplay",
+    "CheckpointDisplay",
+    "DiscoveryCurveDisplay",
+    "RemovalCurveDisplay",
+    "SourceValueDisplay",
+    "SubsetSizeCurveDisplay",
+    "TrainingHistoryDisplay",
+    "ValueDistributionDisplay",
+]

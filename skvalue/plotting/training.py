@@ -1,0 +1,45 @@
+"""Displays of how a valuator trained."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from skvalue.plotting.base import Display, require
+
+
+class TrainingHistoryDisplay(Display):
+    """DVRL's reward at each step, on the judges that it trains against and on the held-out ones."""
+
+    @classmethod
+    def from_estimator(cls, weighter: Any, *, ax: Any = None) -> Self:
+        """Draw a fitted :class:`~skvalue.DVRLWeighter`."""
+        require(weighter, "history_", "Pass a DVRLWeighter.")
+        return cls(weighter.history_).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        ax.plot(self.table["reward"], label="mean of the draws", alpha=0.7)
+        ax.plot(self.table["held_out"].dropna(), marker="o", label="held-out judges")
+        ax.set(xlabel="policy-gradient step", ylabel="reward")
+        ax.legend()
+
+
+class CheckpointDisplay(Display):
+    """The validation loss during training, with each kept checkpoint's area in proportion to its weight."""
+
+    @classmethod
+    def from_estimator(cls, valuator: Any, *, ax: Any = None) -> Self:
+        """Draw a fitted :class:`~skvalue.CheckSelSubsampler`, or another gradient method."""
+        require(valuator, "checkpoints_", "Pass a gradient method that trained a network.")
+        weights = pd.Series(valuator.checkpoint_weights_, [checkpoint.step for checkpoint in valuator.checkpoints_])
+        return cls(pd.DataFrame({"loss": valuator.loss_curve_, "weight": weights})).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        kept = self.table.dropna()
+        areas = 15 + 200 * np.abs(kept["weight"]) / np.abs(kept["weight"]).max()
+        ax.plot(self.table["loss"], label="validation loss")
+        ax.scatter(
+            kept.index, kept["loss"], areas, color="tab:orange", alpha=0.8, zorder=3, label="checkpoints, by weight"
+        )
+        ax.set(xlabel="training step", ylabel="validation loss")
+        ax.legend()
