@@ -22,6 +22,12 @@ from skvalue.utility.wrappers import Wrapper
 VALUATOR_PARAMS = ("trusted", "X_val", "y_val", "sample_weight", "groups", "sources", "score_params")
 
 
+def final_targets(X: Any, y: Any, task: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return y as a vector for the final estimator, with its classes if it has any."""
+    targets = read_target(column_or_1d(np.asarray(y), warn=True), "y", num_samples(X))
+    return targets, np.unique(targets) if task == CLASSIFICATION else None
+
+
 def _estimator_has(name: str) -> Any:
     return available_if(lambda self: hasattr(self._model if hasattr(self, "_model") else self._estimator(), name))
 
@@ -60,8 +66,6 @@ class _Valued(MetaEstimatorMixin, BaseEstimator):
         self
         """
         X, params = indexable(X), {name: value for name, value in params.items() if value is not None}
-        if np.asarray(y).ndim == 2:
-            column_or_1d(y, warn=True)
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params)
             ours, theirs = dict(routed.valuator.fit), dict(routed.estimator.fit)
@@ -72,8 +76,7 @@ class _Valued(MetaEstimatorMixin, BaseEstimator):
         valuator = clone(self._valuator())
         valuator.set_params(task=self._task if valuator.task == "auto" else valuator.task)
         self.valuator_ = valuator.fit(X, y, **ours | {"sample_weight": sample_weight})
-        targets = read_target(y, "y", num_samples(X))
-        classes = np.unique(targets) if self._task == CLASSIFICATION else None
+        targets, classes = final_targets(X, y, self._task)
         estimator = fresh(self._estimator(), draw_seed(valuator.random_state))
         self._model = fit_weighted(estimator, X, targets, valuator.sample_weight_, classes, **theirs)
         self.estimator_ = estimator.estimator if isinstance(estimator, Wrapper) else estimator

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_memory
 
 from skvalue._sklearn import num_samples
 from skvalue.base import BaseValuator, draw_seed, task_of
-from skvalue.compose.meta import VALUATOR_PARAMS, _Valued
+from skvalue.compose.meta import VALUATOR_PARAMS, _Valued, final_targets
 from skvalue.data.rows import indexable
 from skvalue.data.targets import CLASSIFICATION, read_target
 from skvalue.utility.fitting import fit_weighted, fresh, is_net
@@ -130,8 +130,7 @@ class Pipeline(pipeline.Pipeline):
         name, last = tail.steps[-1]
         last = last.estimator if isinstance(last, Relabelled) else last
         tail.steps[-1] = name, fresh(last, draw_seed(valuator.random_state)) if is_net(last) else last
-        targets = read_target(y, "y", num_samples(X))
-        classes = np.unique(targets) if task == CLASSIFICATION else None
+        targets, classes = final_targets(X, y, task)
         model = fit_weighted(tail, indexable(X), targets, valuator.sample_weight_, classes, **params)
         if isinstance(model, Relabelled):
             model.estimator = tail.steps[-1][1]

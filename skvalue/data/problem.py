@@ -230,7 +230,7 @@ def _check_enough(y: np.ndarray, task: str, trusted: np.ndarray, weights: np.nda
     if len(y) == 1:
         raise ValueError("X has 1 sample, and a row can only be valued beside others. Pass more rows.")
     if task == CLASSIFICATION and len(pd.unique(y[weights > 0])) < 2:
-        raise ValueError("y has only one class among the rows with weight. Pass rows of at least two classes.")
+        raise ValueError("y has only one class where sample_weight is not zero. Pass at least two classes.")
     if not weights[~trusted].any():
         raise ValueError("trusted marks every row, so none is left to value. Mark only the verified rows.")
 

@@ -13,10 +13,9 @@ from skvalue.base import COUNT, POSITIVE, REFIT_CONSTRAINTS, BaseValuator, Weigh
 from skvalue.data import Problem
 from skvalue.data.features import CHUNK_ROWS, fingerprints
 
-RAMP = (
-    0.6,
-    0.9,
-)  # a label this likely to be right has no weight, and full weight; a wrong row costs more than a lost one
+DOUBTED = 0.6  # a label less likely than this to be right gets no weight; a wrong row costs more than a lost one
+SURE_LOG_ODDS = 6.0  # up to which a weight grows with the label's log odds
+NEARLY_CLEAN = 0.01  # with a smaller share of doubted rows, the others all keep full weight
 NEGLIGIBLE = 0.05  # a selection probability below this share of the top ones gives no weight
 
 
@@ -205,8 +204,9 @@ class DVRLWeighter(BaseValuator):
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
         if self.marginal == "validation":
             return Weighing(values + 1e-12, values < 0.5)
-        right = expit(self._model.fitted.right[problem.pool])
-        weights = unfitted = np.clip((right - RAMP[0]) / (RAMP[1] - RAMP[0]), 0, 1)
+        odds = self._model.fitted.right[problem.pool]
+        sound = expit(odds) > DOUBTED
+        weights = unfitted = sound * (1.0 if sound.mean() > 1 - NEARLY_CLEAN else np.clip(odds / SURE_LOG_ODDS, 0, 1))
         # Agreement with a model of the reference teaches nothing new to a model that trains on those very rows.
         if self.policy_used_ or (self.shifted_ and problem.X_val is not None):
             classes = problem.y[problem.pool] if problem.n_classes and self._keeps_shares else np.zeros(len(values))

@@ -33,8 +33,8 @@ def choose_multiplier(
 ) -> float:
     """Return the multiplier that serves held-out trusted rows best, or one unless it clearly helps.
 
-    The better of a linear and a boosted model decides, as the likelier match for the user's. ``realise`` maps weights to
-    those that training will really apply.
+    The better of a linear and a boosted model decides, as the likelier match for the user's. ``realise`` maps weights
+    to those that training will really apply.
     """
     n_trusted = np.count_nonzero(problem.weights[: problem.n_rows][problem.trusted])
     if not n_trusted:

@@ -1,0 +1,27 @@
+"""The code in the README and the manual runs, and the package keeps its layers."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+LAYERS = "_sklearn, data, utility, evidence, weighting, base, selection, dvrl games gradients, compose, "
+LAYERS += "datasets model_selection metrics, plotting, __init__"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page, capsys):
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {"__name__": "__main__"})
+    assert "nan" not in capsys.readouterr().out.split()
+
+
+def test_imports_point_one_way():
+    height = {name: level for level, names in enumerate(LAYERS.split(", ")) for name in names.split()}
+    for path in ROOT.glob("skvalue/**/*.py"):
+        own = path.relative_to(ROOT).with_suffix("").parts[1]
+        modules = (node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom))
+        for used in {module.split(".")[1] for module in modules if module.startswith("skvalue.")} - {own}:
+            assert height[used] < height[own], f"{path} imports {used}"
