@@ -157,6 +157,13 @@ def test_a_search_scores_on_trusted_rows(make, routing):
     assert_array_equal(search.best_estimator_["dvrlweighter"].trusted_, trusted)
 
 
+def test_a_search_can_switch_the_valuator_off(routing):
+    X, y = blobs(60)
+    grid = {"value": [FirstColumn(), "passthrough"]}
+    search = GridSearchCV(in_pipeline(FirstColumn(), Spy()), grid, cv=2, error_score="raise")
+    assert np.isfinite(search.fit(X, y, trusted=np.arange(60) % 3 == 0).cv_results_["mean_test_score"]).all()
+
+
 def test_trusted_folds_partition_the_trusted_rows():
     X, y = blobs(50)
     trusted = np.arange(50) % 2 == 0

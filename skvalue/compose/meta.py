@@ -19,7 +19,8 @@ from skvalue.dvrl import DVRLWeighter
 from skvalue.utility.fitting import fit_weighted, fresh
 from skvalue.utility.wrappers import Wrapper
 
-VALUATOR_PARAMS = ("trusted", "X_val", "y_val", "sample_weight", "groups", "sources", "score_params")
+VALUATOR_DATA = "trusted", "X_val", "y_val", "sources", "score_params"
+VALUATOR_PARAMS = *VALUATOR_DATA, "sample_weight", "groups"
 
 
 def final_targets(X: Any, y: Any, task: str) -> tuple[np.ndarray, np.ndarray | None]:

@@ -14,7 +14,9 @@ from skvalue.data import Problem
 from skvalue.data.features import CHUNK_ROWS, fingerprints
 
 DOUBTED = 0.6  # a label less likely than this to be right gets no weight; a wrong row costs more than a lost one
-SURE_LOG_ODDS = 6.0  # up to which a weight grows with the label's log odds
+# A weight grows with the label's log odds up to a cap. Among many classes a wrong label seldom looks right by chance,
+# so the odds run higher, and the cap rises by this much for each factor of e in the number of rival classes.
+CAP, CAP_RISE = 2.2, 1.8
 NEARLY_CLEAN = 0.01  # with a smaller share of doubted rows, the others all keep full weight
 NEGLIGIBLE = 0.05  # a selection probability below this share of the top ones gives no weight
 
@@ -205,8 +207,8 @@ class DVRLWeighter(BaseValuator):
         if self.marginal == "validation":
             return Weighing(values + 1e-12, values < 0.5)
         odds = self._model.fitted.right[problem.pool]
-        sound = expit(odds) > DOUBTED
-        weights = unfitted = sound * (1.0 if sound.mean() > 1 - NEARLY_CLEAN else np.clip(odds / SURE_LOG_ODDS, 0, 1))
+        sound, cap = expit(odds) > DOUBTED, CAP + CAP_RISE * np.log(max(problem.n_classes - 1, 1))
+        weights = unfitted = sound * (1.0 if sound.mean() > 1 - NEARLY_CLEAN else np.clip(odds / cap, 0, 1))
         # Agreement with a model of the reference teaches nothing new to a model that trains on those very rows.
         if self.policy_used_ or (self.shifted_ and problem.X_val is not None):
             classes = problem.y[problem.pool] if problem.n_classes and self._keeps_shares else np.zeros(len(values))
