@@ -29,7 +29,7 @@ def error(found, truth):
 
 
 def perceptron():
-    return MLPRegressor((20, 10), batch_size=32, max_iter=800, random_state=0)
+    return MLPRegressor(hidden_layer_sizes=(20, 10), batch_size=32, max_iter=800, random_state=0)
 
 
 @cache

@@ -89,7 +89,7 @@ def store_types():
     X, records = StandardScaler().fit_transform(rossmann_by_hand(frame.drop(columns="StoreType"))), []
     models = {
         "XGBoost": XGBRegressor(),
-        "neural net": MLPRegressor((64, 64), max_iter=40, learning_rate_init=0.003, random_state=0),
+        "neural net": MLPRegressor(hidden_layer_sizes=(64, 64), max_iter=40, learning_rate_init=0.003, random_state=0),
     }
     for kind in "abcd":
         inside = (frame["StoreType"] == kind).to_numpy()

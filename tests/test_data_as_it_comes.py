@@ -119,6 +119,11 @@ def test_a_clean_minority_keeps_its_share(valuator, sep):
     assert weights[y == 1].sum() / 600 > 0.85 * y.mean()
 
 
+def test_a_class_with_one_row_is_kept(valuator):
+    X, y, _, _ = noisy(100)
+    assert valuator.fit(X, np.r_[y[:99], 2]).sample_weight_[99] > 0.5
+
+
 def test_a_clean_minority_keeps_its_recall():
     X, y = blobs(4000, weights=[0.95], sep=1)
     models = XGBClassifier(), sv.ValuedClassifier(estimator=XGBClassifier())

@@ -2,17 +2,14 @@
 
 from typing import Any, Self
 
-import numpy as np
 from sklearn import get_config, pipeline
 from sklearn.base import clone
 from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
 from sklearn.utils.validation import check_memory
 
-from skvalue._sklearn import num_samples
 from skvalue.base import BaseValuator, draw_seed, task_of
 from skvalue.compose.meta import VALUATOR_DATA, VALUATOR_PARAMS, _Valued, final_targets
 from skvalue.data.rows import indexable
-from skvalue.data.targets import CLASSIFICATION, read_target
 from skvalue.utility.fitting import fit_weighted, fresh, is_net
 from skvalue.utility.wrappers import Relabelled
 
@@ -103,10 +100,9 @@ class Pipeline(pipeline.Pipeline):
         position = self._position()
         if position is None:
             if any(step in (None, "passthrough") for _, step in self.steps):  # a search has switched the valuator off
-                routed = get_config()["enable_metadata_routing"] and get_routing_for_object(self).consumes(
-                    "fit", params
-                )
-                params = {key: params[key] for key in params if key not in VALUATOR_DATA or key in (routed or ())}
+                is_routed = get_config()["enable_metadata_routing"]
+                wanted = get_routing_for_object(self).consumes("fit", params) if is_routed else ()
+                params = {key: params[key] for key in params if key not in VALUATOR_DATA or key in wanted}
             return super().fit(X, y, **params)
         name, valuator = self.steps[position]
         head = self._part([*self.steps[:position], (f"{name} input", "passthrough")])

@@ -12,6 +12,8 @@ from skvalue.evidence.kernel import WHOLE_ROWS, KernelExpert
 from skvalue.evidence.label_noise import LabelNoise
 from skvalue.evidence.target_noise import TargetNoise
 
+MIN_CLASS_ROWS = 4  # fewer cannot outvote their neighbours in a leaf
+ORDINARY_LOG_ODDS = 2.0  # the least that a row gets when nothing is known against it
 NOISE_ROWS, NOISE_CELLS = 3000, 30_000  # the noise model is fitted on at least so many rows, or rows times classes
 
 
@@ -38,9 +40,8 @@ class LabelEvidence:
         splits = problem.cross_splits(np.flatnonzero(weights > 0))
         targets = problem.codec.matrix(problem.y)
         rows = Rows(problem.features, problem.embedding, targets, weights, problem.units, splits, custom)
-        adapted = KernelExpert(problem.seed, device, adapt=True, quick=quick)
-        self.kernel = adapted
-        self.experts: list[Expert] = [LinearExpert(device), adapted]
+        self.kernel = KernelExpert(problem.seed, device, adapt=True, quick=quick)
+        self.experts: list[Expert] = [LinearExpert(device), self.kernel]
         if not quick:
             self.experts.append(ForestExpert(problem.seed, n_jobs))
         if len(targets) <= WHOLE_ROWS and not quick:  # few rows can mislead the learned metric
@@ -63,10 +64,15 @@ class LabelEvidence:
         self.noise = (LabelNoise() if problem.n_classes else TargetNoise()).fit(
             np.nan_to_num(views[:, sample]), y[sample], problem.known[sample], weights[sample]
         )
-        log_odds, counts = self._weigh(views, y, weights * ~problem.known)
+        # A row that no fold holds out, like the first block of a time series, counts as ordinary. So does a row of a
+        # class too small for any model to have learned.
+        if problem.n_classes and (learned := np.bincount(y)[y] >= MIN_CLASS_ROWS).any():
+            unjudged |= ~learned
+        log_odds, counts = self._weigh(views, y, weights * ~(problem.known | unjudged))
+        if problem.n_classes:
+            counts += np.bincount(y, weights * (unjudged & ~problem.known), problem.n_classes)
         self.class_shares = counts / counts.sum() if problem.n_classes else counts
-        # A row that no fold holds out, like the first block of a time series, counts as ordinary.
-        return np.where(unjudged, np.median(log_odds[~unjudged]), log_odds)
+        return np.where(unjudged, max(np.median(log_odds), ORDINARY_LOG_ODDS), log_odds)
 
     def _weigh(self, views: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(y), CHUNK_ROWS))

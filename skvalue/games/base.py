@@ -129,8 +129,8 @@ class SampledGame(GameValuator):
         the built-in predictor that None stands for: a linear model with a few kernel features. Any
         other is refitted through joblib.
     scoring : str or callable, default=None
-        Any scikit-learn scorer. None is R² in regression, accuracy for your own classifier, and the Brier score for
-        the built-in one.
+        Any scikit-learn scorer. None is accuracy or R² for your own estimator. For the built-in one it is the Brier
+        score, or R² on a target whose tails are pulled in, so that a few extreme rows do not decide every value.
     surrogate : {"size_aware", "indicator", "deep_sets"}, surrogate or regressor, default=None
         Learn the utility with this model. A bare regressor sees subsets as indicator vectors.
     max_fits : int, default=None
@@ -234,6 +234,7 @@ class SampledGame(GameValuator):
         from skvalue.utility.choice import make_utility
 
         start = time.perf_counter()
+        problem = problem.tamed if self.estimator is None and self.scoring is None else problem
         counts = [int(owners.max()) + 1 for owners in players]
         self._budget(counts, len(problem.pool), is_fast=True)  # refuses what no utility could do, before any work
         batched: dict[str, Any] = {

@@ -7,6 +7,7 @@ from skvalue.utility.learned.sample import Sample
 from skvalue.utility.learned.semivalues import Semivalue
 
 MAX_EXACT_PLAYERS = 20
+SURE_TO_FINISH = {True: 12, False: 6}  # players enumerated despite a time limit, for a fast utility and a slow one
 LARGE_SUBSET = 2000  # rows beyond which fits grow costly while their scores hardly vary
 
 
@@ -22,7 +23,11 @@ def all_utilities(game: Game) -> np.ndarray | None:
     """Return the utility of every subset, indexed by its bits; None when the budget or the time is too small."""
     n = game.n_players
     n_known = sum(map(len, game.ledger.scores.get("all", [])))
-    if n > MAX_EXACT_PLAYERS or 2**n - 2 > game.left + n_known or (np.isfinite(game.deadline) and n > 6):
+    if (
+        n > MAX_EXACT_PLAYERS
+        or 2**n - 2 > game.left + n_known
+        or (np.isfinite(game.deadline) and n > SURE_TO_FINISH[game.is_fast])
+    ):
         return None
 
     def blocks(number: int) -> np.ndarray:

@@ -9,6 +9,8 @@ from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
 from skvalue.selection.base import Subsampler
 
+LEARNED_SHARE = 0.85  # of the fall in validation loss; a network memorises little before it gets that far
+
 
 class CheckSelSubsampler(Subsampler, GradientValuator):
     """Choose a small subset that trains nearly as well as all the rows, for about the price of one training run.
@@ -144,13 +146,23 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
 
     def _hidden(self, X: Any, y: np.ndarray) -> np.ndarray:
         with self._trajectory.on(self._device()) as gradients:
+            if X.ndim > 2:  # these features will judge the labels, so they must not have memorised them
+                fall = self.loss_curve_.iloc[0] - self.loss_curve_
+                learned = [c.state for c in self.checkpoints_ if fall[c.step] >= LEARNED_SHARE * fall.max()]
+                gradients.module.load_state_dict(learned[0] if learned else self._trajectory.final)
             return gradients.hidden(X, y)
+
+    def _seen(self, problem: Problem) -> Problem:
+        """Images and sequences are seen through the network, since their raw numbers say little about labels."""
+        X, y = self._read_problem(problem)
+        if X.ndim > 2 and "seen" not in problem.memo:
+            problem.memo["seen"] = problem.seen_through(self._hidden(X, y))
+        return problem.memo.get("seen", problem)
 
     def _harmful(self, problem: Problem, values: np.ndarray) -> np.ndarray:
         from skvalue.weighting.harm import find_harmful
 
-        X, y = self._read_problem(problem)
-        seen = problem.seen_through(self._hidden(X, y)) if X.ndim > 2 else problem  # pixels say little about labels
+        seen = self._seen(problem)
         if self.objective != "loss":  # a low value is then no sign of a wrong label
             return super()._harmful(seen, values)
         return find_harmful(seen, values, self._device())
@@ -173,7 +185,9 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         def covered(some: np.ndarray) -> np.ndarray:
             if self.selection == "contributions":
                 return contributions(self._trajectory, X[rows[some]], y[rows[some]], judges, device)
-            return side_by_side(points[some], self._hidden(X[rows[some]], y[rows[some]]))
+            return (
+                points[some] if X.ndim > 2 else side_by_side(points[some], self._hidden(X[rows[some]], y[rows[some]]))
+            )
 
         labels = targets[rows], problem.strata[rows]
         return kept[diverse_subset(self.selection, covered, points, judged, *labels, size, problem.seed, device)]
@@ -182,7 +196,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         """Where the rows lie, and where they will be met in use."""
         (X, y), is_built_in = self._read_problem(problem), self.estimator is None
         if not perturbed_share:
-            points = self._hidden(X[rows], y[rows]) if X.ndim > 2 else (X if is_built_in else problem.embedding)[rows]
+            points = (X if is_built_in else self._seen(problem).embedding)[rows]
             return points, points
         clean, noisy = X[rows], self._perturbed(problem, rows)
         if not is_built_in:
