@@ -9,7 +9,7 @@ from noise import noisy_task
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from sklearn.neural_network import MLPRegressor
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler
 from xgboost import XGBRegressor
 
 import skvalue as sv
@@ -86,7 +86,7 @@ def store_types():
     The paper has all 1,115 stores, 667,027 training rows, 8,443 validation rows and the day's customer count as a
     feature; this copy has 100 stores and no customer count, so only the changes can be compared."""
     frame, y = rossmann()
-    X, records = StandardScaler().fit_transform(rossmann_by_hand(frame.drop(columns="StoreType"))), []
+    X, records = MinMaxScaler().fit_transform(rossmann_by_hand(frame.drop(columns="StoreType"))), []
     models = {
         "XGBoost": XGBRegressor(),
         "neural net": MLPRegressor(hidden_layer_sizes=(64, 64), max_iter=40, learning_rate_init=0.003, random_state=0),

@@ -7,12 +7,13 @@ import joblib
 import pytest
 from conftest import noisy
 from distributed import Client, LocalCluster
+from joblib.parallel import ThreadingBackend
 from numpy.testing import assert_array_equal
 from sklearn import clone
 from sklearn.tree import ExtraTreeClassifier
 
 import skvalue as sv
-from skvalue.utility.base import threads
+from skvalue.utility.parallel import threads
 
 
 @pytest.mark.parametrize("kind", [sv.DVRLWeighter, sv.DULShapley, sv.DataShapley, sv.DataBanzhaf])
@@ -22,6 +23,17 @@ def test_one_seed_gives_one_result_for_any_n_jobs(kind):
     for run in runs:
         assert run.n_fits_ <= 90
         assert_array_equal(run.values_, runs[0].values_)
+
+
+def test_a_back_end_that_cannot_stream_gives_the_same_result():
+    class InRounds(ThreadingBackend):  # as Ray's is
+        supports_return_generator = False
+
+    X, y, _, held = noisy(40, n_val=40)
+    game = sv.DULShapley(ExtraTreeClassifier(), max_fits=300, n_jobs=2, random_state=0)
+    with joblib.parallel_config(backend=InRounds(nesting_level=0)):
+        values = clone(game).fit(X, y, **held).values_
+    assert_array_equal(values, game.set_params(n_jobs=1).fit(X, y, **held).values_)
 
 
 def test_workers_start_no_workers_of_their_own():

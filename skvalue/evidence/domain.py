@@ -16,6 +16,7 @@ from skvalue.evidence.likelihood import Parameters, maximise
 from skvalue.utility.probe import advantage, judge_weights, probe, sample
 
 SAMPLE_ROWS = 1500  # of the pool, and of the reference
+DEEP_ROWS = 10_000
 MIN_REFERENCE = 20  # fewer rows cannot show a shift
 STRAY_EVIDENCE = 6.0  # nats; reached by chance about once in a thousand fits
 MAX_STRAY_SHARE = 0.6  # more than this is a shift of the whole pool, not strays within it
@@ -144,6 +145,12 @@ class DomainEvidence:
         source = Committee(problem, pool, (right[pool] + 1e-3) * problem.weights[pool], device)
         predicted = source.predict(problem.features[reference], problem.embedding[reference])
         ours, theirs = (((outputs - wanted) ** 2).sum(axis=1) for outputs in (target.held_out, predicted))
+        if not problem.n_classes:
+            # The pool may hold rows of the target domain, which only a deep model of many rows can single out.
+            rows, deep = sample(problem.pool, DEEP_ROWS, problem.seed), BoostedExpert(6, 60, 0.3)
+            deep.fit_predict(Rows.of(problem, rows, self.codec.matrix(problem.y[rows]), right[rows] + 1e-3))
+            errors = ((deep.predict(None, problem.embedding[reference]) - wanted) ** 2).sum(axis=1)
+            theirs = min(theirs, errors, key=np.mean)
         if advantage(theirs - ours, shares) > (1 if self.likeness is not None else 2):
             self.target, self.error = target, float(np.sqrt(ours.mean())) + 1e-6
             y, margins = (

@@ -16,8 +16,8 @@ from sklearn.tree import DecisionTreeRegressor
 from skvalue.data import Problem, Split
 from skvalue.data.features import linear_view
 from skvalue.data.folds import deal, hold_out_each
-from skvalue.utility.base import threads
 from skvalue.utility.linear import BatchedLinear, mean_square_norm, to_tensor
+from skvalue.utility.parallel import threads
 
 N_TREES = 96  # a row is out of bag for about 38, beyond which ranking hardly improves
 LARGE_DATA_SHARE = 0.5  # of the trees; large data needs fewer, as its leaves are purer

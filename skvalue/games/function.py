@@ -1,5 +1,6 @@
 """The games over a plain function of a subset."""
 
+import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.utils.parallel import Parallel, delayed
 
 from skvalue.base import draw_seed
 from skvalue.games.base import SampledGame
 from skvalue.games.dul import DULShapley
 from skvalue.games.game import Game
 from skvalue.utility.masks import unpack
+from skvalue.utility.parallel import resilient_map
 
 
 def value_players(
@@ -43,7 +44,7 @@ def value_players(
     >>> value_players(pairs, ["left", "right", "spare right"])["value"].round(3).tolist()
     [0.667, 0.167, 0.167]
     """
-    from skvalue.utility.base import numerics, workers
+    from skvalue.utility.base import numerics
 
     names = list(range(players) if isinstance(players, int | np.integer) else players)
     if not names:
@@ -55,7 +56,7 @@ def value_players(
 
     def stream(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         subsets = ([names[i] for i in np.flatnonzero(mask)] for block in blocks for mask in unpack(block, len(names)))
-        for score in Parallel(workers(solver.n_jobs), return_as="generator")(map(delayed(utility), subsets)):
+        for _, score in resilient_map(operator.call, utility, subsets, solver.n_jobs):
             if not np.isfinite(score):
                 raise ValueError(f"utility returned {score}. It must be finite for every subset, the empty one too.")
             yield np.array([score], float)

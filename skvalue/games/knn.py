@@ -16,6 +16,7 @@ from skvalue.games.base import GameValuator
 from skvalue.games.dul import DULShapley
 from skvalue.games.game import Estimate, Game
 from skvalue.games.neighbours import Neighbours
+from skvalue.utility.parallel import threads
 
 MAX_CELLS = 2e8  # when cross-fitting, only so many pairs are used; the folds' judges are then a sample
 LIKE_SCALES = 10  # the largest column may spread this many times as far as the median one
@@ -99,7 +100,6 @@ class KNNShapley(GameValuator):
         return raw - raw.mean(axis=0, dtype=float)
 
     def _play(self, problem: Problem, players: list[np.ndarray]) -> Iterator[tuple[Estimate, np.ndarray]]:
-        from skvalue.utility.base import threads
         from skvalue.utility.probe import sample
 
         points, self.n_fits_, self.n_failed_fits_ = self._points(problem), 0, 0

@@ -8,6 +8,8 @@ import numpy as np
 from skvalue.games.base import SampledGame
 from skvalue.games.game import Estimate, Game
 from skvalue.games.sampling import block_size
+from skvalue.utility.masks import pack
+from skvalue.utility.parallel import threads
 
 MAX_CELLS = 1e9  # fits times rows
 MAX_SECONDS = 3600.0  # unless max_time allows more
@@ -87,14 +89,12 @@ class LeaveOneOut(SampledGame):
         return n_players[number] + 1
 
     def _solve(self, game: Game) -> Estimate:
-        from skvalue.utility.base import threads
-
         n, (empty, full) = game.n_players, game.ends()
         if n == 1:
             return Estimate(np.array([full - empty]), np.zeros(1), 1)
 
         def blocks(number: int) -> np.ndarray:
-            return np.packbits(np.arange(n) != number * block_size(n) + np.arange(block_size(n))[:, None], axis=1)
+            return pack(np.arange(n) != number * block_size(n) + np.arange(block_size(n))[:, None])
 
         start = time.perf_counter()
         game.collect("without", blocks, most=1, whole=True)

@@ -5,6 +5,7 @@ import numpy as np
 from skvalue.games.game import Blocks, Game
 from skvalue.utility.learned.sample import Sample
 from skvalue.utility.learned.semivalues import Semivalue
+from skvalue.utility.masks import pack
 
 MAX_EXACT_PLAYERS = 20
 SURE_TO_FINISH = {True: 12, False: 6}  # players enumerated despite a time limit, for a fast utility and a slow one
@@ -31,7 +32,7 @@ def all_utilities(game: Game) -> np.ndarray | None:
         return None
 
     def blocks(number: int) -> np.ndarray:
-        return np.packbits(bits(1 + number * 2048 + np.arange(2048), n), axis=1)
+        return pack(bits(1 + number * 2048 + np.arange(2048), n))
 
     empty, full = game.ends()
     return np.r_[empty, game.collect("all", blocks, 2**n - 2, whole=True)[1], full]
@@ -59,11 +60,11 @@ def by_size(game: Game, chances: np.ndarray, first: int = 0) -> Blocks:
         quantiles = (rng.random() + np.arange(count) * (5**0.5 - 1) / 2) % 1
         sizes = np.searchsorted(cumulative, quantiles * cumulative[-1], side="right").clip(1, n - 1)
         if n < 1000:
-            return np.packbits(rng.permuted(np.arange(n) < sizes[:, None], axis=1), axis=1)
+            return pack(rng.permuted(np.arange(n) < sizes[:, None], axis=1))
         masks = np.zeros((count, n), bool)
         for mask, size in zip(masks, sizes, strict=True):
             mask[rng.choice(n, size, replace=False, shuffle=False)] = True
-        return np.packbits(masks, axis=1)
+        return pack(masks)
 
     return blocks
 
@@ -83,7 +84,7 @@ def sample_prefixes(game: Game) -> Sample:
     n = game.n_players
 
     def blocks(number: int) -> np.ndarray:
-        return np.packbits(_rng(game, number).permutation(n) < np.arange(1, n)[:, None], axis=1)
+        return pack(_rng(game, number).permutation(n) < np.arange(1, n)[:, None])
 
     return _sample(game, "prefixes", blocks, np.r_[0, np.full(n - 1, 1 / (n - 1)), 0], dependent=n - 1)
 

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from joblib import effective_n_jobs
-from joblib.parallel import get_active_backend
 from sklearn import config_context
 from sklearn.exceptions import FitFailedWarning
 from threadpoolctl import ThreadpoolController
@@ -18,15 +16,6 @@ from threadpoolctl import ThreadpoolController
 from skvalue.data import Problem, Split
 from skvalue.utility.masks import pack
 from skvalue.utility.scoring import resolve_scorer
-
-
-def workers(n_jobs: int | None) -> int | None:
-    """Return ``n_jobs``, or one inside another parallel loop, which already has the cores."""
-    return 1 if get_active_backend()[0].nesting_level else n_jobs
-
-
-def threads(n_jobs: int | None) -> int:
-    return int(effective_n_jobs(workers(n_jobs)))
 
 
 @cache

@@ -2,24 +2,20 @@
 
 import inspect
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.utils.parallel import Parallel, delayed
 
 from skvalue.data import Problem, Split
 from skvalue.data.rows import take
-from skvalue.utility.base import Utility, score, workers
+from skvalue.utility.base import Utility, score
 from skvalue.utility.fitting import fit_weighted, repeatable
+from skvalue.utility.parallel import resilient_map
 from skvalue.utility.wrappers import Predictions
-
-MAX_LOSSES = 3  # cancellations in a row, without one result, before giving up
 
 
 @dataclass
@@ -65,31 +61,6 @@ def attempt(job: Job, packed: bytes) -> tuple[float, str]:
     return result, "" if np.isfinite(result) else "the score was not finite"
 
 
-def resilient_map(work: Callable[..., Any], shared: Any, items: Iterator[Any], n_jobs: int | None) -> Iterator[Any]:
-    """Yield each item with ``work(shared, item)``, in order.
-
-    A cluster cancels tasks when the worker that held ``shared`` is lost, so the unanswered ones are sent again.
-    """
-    unanswered: deque[Any] = deque()
-
-    def tasks(again: list[Any]) -> Iterator[Any]:
-        yield from (delayed(work)(shared, item) for item in again)
-        for item in items:
-            unanswered.append(item)
-            yield delayed(work)(shared, item)
-
-    losses = 0
-    while True:
-        try:
-            for answer in Parallel(n_jobs, return_as="generator")(tasks(list(unanswered))):
-                losses = 0
-                yield unanswered.popleft(), answer
-            return
-        except CancelledError:
-            if (losses := losses + 1) == MAX_LOSSES:
-                raise
-
-
 class RefitUtility(Utility):
     """Fits a clone of ``estimator`` to each subset. It sees X as the user gave it."""
 
@@ -116,7 +87,7 @@ class RefitUtility(Utility):
     def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
         job, baseline = self.job(split), None
         subsets = (packed.tobytes() for block in blocks for packed in block)
-        for packed, (result, error) in resilient_map(attempt, job, subsets, workers(self.n_jobs)):
+        for packed, (result, error) in resilient_map(attempt, job, subsets, self.n_jobs):
             self.n_fits += any(packed)
             if error and not self.has_worked:
                 # A subset may just be too small. If the whole set fails too, the estimator's own error surfaces.
