@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 from data import timed
-from joblib import Parallel, cpu_count, delayed, parallel_config
+from joblib import Parallel, cpu_count, delayed
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
@@ -19,7 +19,7 @@ def gpu():
     """`DataBanzhaf(LogisticRegression())` on 10,000 x 100 with 500 validation rows; the whole `fit` is timed."""
     X, y = make_classification(10_500, 100, n_informative=30, n_redundant=0, random_state=0)
     masks = np.array_split(np.random.default_rng(0).random((100 * cpu_count(), 10_000)) < 0.5, cpu_count())
-    with parallel_config("loky", inner_max_num_threads=1), Parallel(-1) as pool:
+    with Parallel(-1) as pool:
         rate = 100 * cpu_count() / timed(lambda: pool(delayed(loop)(X, y, part) for part in masks), 3)[1]
     rates = {f"scikit-learn loop, {cpu_count()} cores": rate}
     for device, name, fits in (

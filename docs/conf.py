@@ -10,3 +10,4 @@ numpydoc_show_class_members = False
 autodoc_typehints = "none"
 sphinx_gallery_conf = {"examples_dirs": "../examples", "gallery_dirs": "auto_examples", "download_all_examples": False}
 templates_path = ["_templates"]
+html_static_path = ["_static"]
