@@ -116,7 +116,7 @@ class _Columns:
             elif kind == "date":
                 dates = pd.to_datetime(values, utc=True)
                 days = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-                parts = days, dates.dt.month, dates.dt.day, dates.dt.dayofweek, dates.dt.hour
+                parts = days, dates.dt.month, dates.dt.day, dates.dt.day_of_week, dates.dt.hour
                 numbers += [part.to_numpy(float, na_value=np.nan) for part in parts]
             else:
                 values = values.dt.total_seconds() if values.dtype.kind == "m" else values
