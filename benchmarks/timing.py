@@ -1,4 +1,4 @@
-"""Every estimator on small and middling data, and the cost of the ways to train."""
+"""Every estimator on small data, and the cost of the ways to train."""
 
 import warnings
 from tempfile import TemporaryDirectory
@@ -44,9 +44,9 @@ def seconds(work, repeats):
 
 def sizes():
     """Seconds for `fit` with default arguments and no trusted rows: 20 dense columns, the same in a frame with a
-    string column, or 2,020 sparse ones. A blank is a refusal that names another method."""
+    string column, or 2,020 sparse ones."""
     columns = {}
-    for n, forms in ((200, "dense sparse frame"), (10_000, "dense sparse frame")):
+    for n, forms in ((200, "dense sparse frame"),):
         made, y = tables(n)
         for form in forms.split():
             times = {
