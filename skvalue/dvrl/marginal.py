@@ -53,7 +53,7 @@ class ValidationMarginal:
         errors, self.codec = problem.codec.matrix(problem.y), problem.codec
         for train, judges in problem.splits:
             models = utility.fit(np.ones((1, len(judges))), Split(judges, train))
-            self.slopes, self.intercepts = utility.solver.original(models.coefficients[0])
+            self.slopes, self.intercepts = utility.solver.coordinates.original(models.coefficients[0])
             errors[train] = self.of_new(problem.features[train], problem.embedding[train], problem.y[train]).columns
         self.fitted = Marginal(np.zeros(len(errors)), errors, np.full(len(errors), np.inf))
 

@@ -16,7 +16,8 @@ from sklearn.tree import DecisionTreeRegressor
 from skvalue.data import Problem, Split
 from skvalue.data.features import linear_view
 from skvalue.data.folds import deal, hold_out_each
-from skvalue.utility.linear import BatchedLinear, mean_square_norm, to_tensor
+from skvalue.utility.design import to_tensor
+from skvalue.utility.linear import BatchedLinear, mean_square_norm
 from skvalue.utility.parallel import threads
 
 N_TREES = 96  # a row is out of bag for about 38, beyond which ranking hardly improves
@@ -122,7 +123,7 @@ class LinearExpert:
             for predicted, split in zip(solver.design.forward(fits[-1]).cpu().numpy(), splits, strict=True):
                 total[split.judges] += predicted.T[split.judges]
                 count[split.judges] += 1
-        self.slopes, self.intercepts = solver.original(torch.cat(fits).mean(0))
+        self.slopes, self.intercepts = solver.coordinates.original(torch.cat(fits).mean(0))
         return _mean(total, count)
 
     def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from skvalue.data.cells import Cells
 from skvalue.evidence.experts import Rows
-from skvalue.utility.linear import to_tensor
+from skvalue.utility.design import to_tensor
 
 WHOLE_ROWS = 1600  # up to here all rows are solved together
 CELL_ROWS = 1000  # beyond it, space is cut into cells of at most this many, since a solve is cubic

@@ -295,6 +295,16 @@ class SemivalueGame(SampledGame):
     def _sample(self, game: Game) -> Estimate:
         """Estimate the values without a surrogate."""
 
+    def _budget(self, n_players: list[int], n_rows: int, is_fast: bool) -> int:
+        budget = super()._budget(n_players, n_rows, is_fast)
+        if self.surrogate is not None:
+            make_surrogate(self.surrogate, max(n_players))
+        self._check_size(max(n_players), self._share(budget, n_players, 0))
+        return budget
+
+    def _check_size(self, n_players: int, budget: int) -> None:
+        """Refuse a split that the way of sampling cannot handle."""
+
     def _learn(self, game: Game, surrogate: Surrogate) -> Estimate:
         return learned_values(game, sample_sizes(game, self._semivalue()), surrogate, self._semivalue(), correct=True)
 

@@ -6,7 +6,7 @@ from skvalue._sklearn import StrOptions
 from skvalue.games.base import SemivalueGame
 from skvalue.games.game import Estimate, Game
 from skvalue.games.learning import learned_values
-from skvalue.games.permutations import permutation_values
+from skvalue.games.permutations import check_orders, permutation_values
 from skvalue.games.sampling import sample_prefixes, sample_sizes
 from skvalue.utility.learned.base import Surrogate
 from skvalue.utility.learned.semivalues import SHAPLEY
@@ -97,11 +97,15 @@ class DULShapley(SemivalueGame):
         self.correct = correct
         self.sampler = sampler
 
+    def _check_size(self, n_players: int, budget: int) -> None:
+        if self.surrogate is None:
+            check_orders(n_players, budget)
+        elif self.sampler == "permutation" and n_players > MAX_PREFIX_PLAYERS:
+            raise ValueError(f"sampler='permutation' takes at most {MAX_PREFIX_PLAYERS} rows. Use sampler='sizes'.")
+
     def _sample(self, game: Game) -> Estimate:
         return permutation_values(game, SHAPLEY, tolerance=0)
 
     def _learn(self, game: Game, surrogate: Surrogate) -> Estimate:
-        if self.sampler == "permutation" and game.n_players > MAX_PREFIX_PLAYERS:
-            raise ValueError(f"sampler='permutation' takes at most {MAX_PREFIX_PLAYERS} rows. Use sampler='sizes'.")
         sample = sample_sizes(game, SHAPLEY) if self.sampler == "sizes" else sample_prefixes(game)
         return learned_values(game, sample, surrogate, SHAPLEY, self.correct)

@@ -1,7 +1,7 @@
 """The least core, by linear programming."""
 
 import numpy as np
-from scipy.optimize import linprog, nnls
+from scipy.optimize import nnls
 
 from skvalue.games.base import SampledGame
 from skvalue.games.game import Estimate, Game
@@ -11,6 +11,7 @@ from skvalue.utility.learned.sample import Sample
 from skvalue.utility.learned.semivalues import SHAPLEY
 
 MAX_PLAYERS = 1000  # the programme is dense, and its time about cubic
+FAR = 1e6  # in units of the largest need
 PREDICTED_BLOCK = 2**30  # the block of 4,096 further subsets that a surrogate predicts; no real sample reaches it
 
 
@@ -22,33 +23,25 @@ def least_core(masks: np.ndarray, gains: np.ndarray, total: float) -> np.ndarray
     unit = np.abs(needs).max(initial=0)
     if not unit:
         return np.full(n, total / n)
-    needs, binding = needs / unit, np.argsort(-needs)[: 4 * n]
-    while True:  # few constraints bind, so they are added only as they are broken
-        rows = -np.c_[members[binding], np.ones(len(binding))]
-        solved = linprog(
-            np.eye(n + 1)[-1],
-            rows,
-            -needs[binding],
-            bounds=(-n - 1, n + 1),
-            method="highs-ds",
-            options={"presolve": False},
-        ).x
-        shortfalls = needs - members @ solved[:-1]
-        broken = np.setdiff1d(np.flatnonzero(shortfalls > solved[-1] + 1e-7), binding)
+    # Of the points (distances, worst shortfall) that meet every need, the nearest to one far below zero has the least
+    # shortfall, and then the least distances (Mangasarian and Meyer). Lawson and Hanson find it by least squares.
+    system, aim = np.vstack([members.T, np.ones(len(needs)), needs / (unit * FAR) + 1]), np.eye(n + 2)[-1]
+    tried = np.argsort(-needs)[: 3 * n]
+    while True:  # few needs bind, so they are taken in only as they are broken
+        residual = system[:, tried] @ nnls(system[:, tried], aim, maxiter=50 * len(tried))[0] - aim
+        excess = -residual @ system
+        broken = np.setdiff1d(np.flatnonzero(excess > 1e-8 / FAR), tried)
         if not len(broken):
             break
-        binding = np.r_[binding, broken[np.argsort(-shortfalls[broken])[: 4 * n]]]
-    # Lawson and Hanson's reduction of the shortest feasible point to non-negative least squares.
-    system, aim = np.vstack([members.T, needs - shortfalls.max() - 1e-8]), np.eye(n + 1)[-1]
-    residual = system @ nnls(system, aim, maxiter=50 * len(needs))[0] - aim
-    distances = -unit * residual[:-1] / residual[-1]
+        tried = np.r_[tried, broken[np.argsort(-excess[broken])[:n]]]
+    distances = -unit * FAR * residual[:n] / residual[-1]
     return total / n + distances - distances.mean()
 
 
 class LeastCore(SampledGame):
     """Shares of the full gain that leave no subset much worse off than it would be alone.
 
-    Each sampled subset is one constraint of a linear programme, which HiGHS solves; a surrogate adds predicted ones.
+    Each sampled subset is one constraint of a linear programme; a surrogate adds predicted ones.
     Ties go to the most even shares. It takes at most 1,000 players, and has standard errors only when it is exact.
 
     Parameters

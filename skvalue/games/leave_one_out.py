@@ -4,12 +4,13 @@ import time
 from typing import Any, ClassVar
 
 import numpy as np
+from joblib import effective_n_jobs
 
 from skvalue.games.base import SampledGame
 from skvalue.games.game import Estimate, Game
 from skvalue.games.sampling import block_size
 from skvalue.utility.masks import pack
-from skvalue.utility.parallel import threads
+from skvalue.utility.parallel import workers
 
 MAX_CELLS = 1e9  # fits times rows
 MAX_SECONDS = 3600.0  # unless max_time allows more
@@ -98,7 +99,7 @@ class LeaveOneOut(SampledGame):
 
         start = time.perf_counter()
         game.collect("without", blocks, most=1, whole=True)
-        seconds = (time.perf_counter() - start) * self._n_needed / threads(self.n_jobs)
+        seconds = (time.perf_counter() - start) * self._n_needed / effective_n_jobs(workers(self.n_jobs))
         if not game.is_fast and seconds > (self.max_time or MAX_SECONDS):
             raise ValueError(f"LeaveOneOut would take about {seconds:.0f} s, more than max_time allows. {INSTEAD}")
         return Estimate(full - game.collect("without", blocks, most=n, whole=True)[1], np.zeros(n), n)

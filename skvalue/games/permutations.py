@@ -11,15 +11,18 @@ WAVE = {True: 2**15, False: 512}  # prefixes in one wave of orders, for a fast u
 FIRST_STAGE = 16  # prefixes before the first look at truncation; each later stage is half as long again
 
 
-def _cuts(n: int, budget: int) -> np.ndarray:
-    """The proper prefixes to score: all of them if two orders fit the budget, else a geometric choice."""
-    if 2 * (n - 1) <= budget:
-        return np.arange(1, n)
-    if n > MAX_COARSE_PLAYERS:
+def check_orders(n: int, budget: int) -> None:
+    if n > MAX_COARSE_PLAYERS and 2 * (n - 1) >= budget:
         raise ValueError(
             f"Permutation sampling needs about one fit a row for each order, and max_fits allows {budget} for {n} "
             "rows. Use DULShapley or KNNShapley, or pass surrogate='size_aware'."
         )
+
+
+def _cuts(n: int, budget: int) -> np.ndarray:
+    """The proper prefixes to score: all of them if two orders fit the budget, else a geometric choice."""
+    if 2 * (n - 1) <= budget:
+        return np.arange(1, n)
     return np.unique(np.geomspace(1, n - 1, max(min(budget // 2, int(budget**0.6)), 1)).round().astype(int))
 
 

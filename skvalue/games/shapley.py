@@ -7,7 +7,7 @@ from skvalue._sklearn import Interval
 from skvalue.base import POSITIVE
 from skvalue.games.base import SemivalueGame
 from skvalue.games.game import Estimate, Game
-from skvalue.games.permutations import permutation_values
+from skvalue.games.permutations import check_orders, permutation_values
 from skvalue.utility.learned.semivalues import Semivalue
 
 
@@ -77,6 +77,10 @@ class DataShapley(SemivalueGame):
             verbose=verbose,
         )
         self.tolerance = tolerance
+
+    def _check_size(self, n_players: int, budget: int) -> None:
+        if self.surrogate is None:
+            check_orders(n_players, budget)
 
     def _sample(self, game: Game) -> Estimate:
         return permutation_values(game, self._semivalue(), self.tolerance)

@@ -11,7 +11,8 @@ from skvalue.gradients.trajectory import Trajectory
 from skvalue.selection.facility import facility_location
 from skvalue.selection.quotas import apportion, choose_by_cell, top_by_stratum
 from skvalue.selection.refine import refine, unit_scale
-from skvalue.utility.linear import BatchedLinear, to_tensor
+from skvalue.utility.design import to_tensor
+from skvalue.utility.linear import BatchedLinear
 from skvalue.utility.probe import sample
 
 CELL_CHOICES = 1000  # rows chosen from one cell; refining is cubic in them
@@ -79,7 +80,9 @@ def steer(
     kept = [np.sort(top_by_stratum(values, strata, count)) for count in counts]
     rows, is_logistic = sample(np.arange(len(values)), STEERING_ROWS, 0), judges.classes is not None
     solver = BatchedLinear(hidden[rows], targets[rows], logistic=is_logistic, penalty=1.0, device=device)
-    fits = solver.original(solver.solve(to_tensor(np.array([np.isin(rows, part) for part in kept]) + 1e-6, device))[0])
+    fits = solver.coordinates.original(
+        solver.solve(to_tensor(np.array([np.isin(rows, part) for part in kept]) + 1e-6, device))[0]
+    )
     scores = []
     with trajectory.on(device) as gradients:
         for solved in zip(*fits, strict=True):

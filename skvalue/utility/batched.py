@@ -62,7 +62,7 @@ class BatchedUtility(Utility):
     """``LogisticRegression`` or ``Ridge`` on X, or, with no estimator, the built-in predictor.
 
     The built-in predictor is the same pair of models on the encoded features, with a penalty that suits any width.
-    ``lift`` may add features to those. ``precise`` solves in float64, for differences as small as one row's.
+    ``lift`` may add features to those. ``precise`` solves tightly enough for differences as small as one row's.
     """
 
     def __init__(
@@ -91,7 +91,8 @@ class BatchedUtility(Utility):
             penalty=penalty,
             intercept=self.intercept,
             device=device,
-            dtype=torch.float32 if (logistic or estimator is None) and not precise else torch.float64,
+            dtype=torch.float32 if logistic or (estimator is None and not precise) else torch.float64,
+            precise=precise,
         )
         self.y, self.weights = torch.tensor(problem.y, device=device), self.tensor(problem.weights)
         self.n_unconverged = 0
@@ -152,9 +153,9 @@ class BatchedUtility(Utility):
     def _design(self, X: Any) -> Any:
         table = as_table(indexable(X))
         if not self.is_built_in:
-            return self.solver.prepare(as_numbers(table))
+            return self.solver.coordinates.design(as_numbers(table))
         features = self.problem.encoder.transform(table)
-        return self.solver.prepare(self.lift(linear_view(features, self.problem.encoder.embed(features))))
+        return self.solver.coordinates.design(self.lift(linear_view(features, self.problem.encoder.embed(features))))
 
     def warn_of_failures(self) -> None:
         if self.n_unconverged > self.n_fits / 20:

@@ -9,7 +9,7 @@ MEMORY = 4  # more pairs cost as much as the iterations that they save
 MAX_STEPS = 400
 OVERSHOOT = 0.7  # a step is taken back when it ends on a slope steeper than this share of the one it began on
 
-Gradient = Callable[[Tensor], Tensor]
+Operator = Callable[[Tensor], Tensor]
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -34,17 +34,16 @@ def _direction(gradient: Tensor, eased: Tensor, pairs: list[list[Tensor]], scale
 
 
 def minimise(
-    gradient_of: Callable[[Tensor], Gradient], start: Tensor, precondition: Gradient, tolerance: Tensor
+    problems: Callable[[Tensor], tuple[Operator, Operator]], start: Tensor, tolerance: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Minimise each row's problem from gradients alone.
 
     Parameters
     ----------
-    gradient_of : callable
-        Takes the positions of the unfinished problems and returns their gradient function.
+    problems : callable
+        Takes the positions of the unfinished problems. Returns a function that gives their gradients, and one that
+        applies their approximate inverse Hessians.
     start : tensor of shape (n_problems, n_parameters)
-    precondition : callable
-        Applies an approximate inverse Hessian to each row.
     tolerance : tensor of shape (n_problems, 1)
         A problem is solved once its Newton decrement falls below this.
 
@@ -55,7 +54,7 @@ def minimise(
     """
     solutions, converged = start.clone(), torch.zeros(len(start), dtype=torch.bool, device=start.device)
     active = torch.arange(len(start), device=start.device)
-    gradient_at = gradient_of(active)
+    gradient_at, precondition = problems(active)
     point, gradient = start, gradient_at(start)
     eased, scale, reach = precondition(gradient), torch.ones_like(tolerance), torch.ones_like(tolerance)
     pairs: list[list[Tensor]] = []
@@ -69,23 +68,28 @@ def minimise(
             solutions[active[finished]], converged[active[finished]] = (point + direction)[finished], True
             if not len(left):
                 return solutions, converged
-            point, gradient, eased, direction = (part[left] for part in (point, gradient, eased, direction))
-            active, decrement, done = (part[left] for part in (active, decrement, done))
-            scale, reach, tolerance = (part[left] for part in (scale, reach, tolerance))
-            pairs = [[part[left] for part in pair] for pair in pairs]
-            gradient_at = gradient_of(active)
+            point, gradient, eased, direction = (
+                part.index_select(0, left) for part in (point, gradient, eased, direction)
+            )
+            active, decrement, done = (part.index_select(0, left) for part in (active, decrement, done))
+            scale, reach, tolerance = (part.index_select(0, left) for part in (scale, reach, tolerance))
+            pairs = [[part.index_select(0, left) for part in pair] for pair in pairs]
+            gradient_at, precondition = problems(active)
         # A solved problem stands still, so that its result does not depend on its neighbours in the batch.
         step = direction * (reach * ~done)
-        trial = gradient_at(point + step)
+        trial = gradient_at(moved := point + step)
         eased_trial = precondition(trial)
         change, eased_change = trial - gradient, eased_trial - eased
         curvature = _dot(step, change)
-        curved = (curvature > 1e-30) & (_dot(change, eased_change) > 0)
+        stiffness = _dot(change, eased_change)
+        curved = (curvature > 1e-30) & (stiffness > 0)
         pairs = [*pairs[1 - MEMORY :], [step, change, eased_change, torch.where(curved, 1 / curvature, 0)]]
-        scale = torch.where(curved, curvature / _dot(change, eased_change), scale)
+        scale = torch.where(curved, curvature / stiffness, scale)
         taken = _dot(trial, direction) <= OVERSHOOT * decrement
-        point, gradient = torch.where(taken, point + step, point), torch.where(taken, trial, gradient)
-        eased = torch.where(taken, eased_trial, eased)
+        if len(refused := (~taken[:, 0]).nonzero()[:, 0]):
+            for new, old in ((moved, point), (trial, gradient), (eased_trial, eased)):
+                new.index_copy_(0, refused, old.index_select(0, refused))
+        point, gradient, eased = moved, trial, eased_trial
         reach = torch.where(taken, (reach * 2).clamp(max=1), reach / 2)
     solutions[active], converged[active] = point, done[:, 0]
     return solutions, converged

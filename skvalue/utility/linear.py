@@ -1,34 +1,26 @@
 """Logistic and ridge regression on many weightings of the same rows at once."""
 
-import warnings
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from skvalue.utility.lbfgs import Gradient, minimise
+from skvalue.utility.coordinates import Coordinates
+from skvalue.utility.curvature import invert
+from skvalue.utility.design import Design, SparseDesign, to_tensor
+from skvalue.utility.lbfgs import Operator, minimise
+from skvalue.utility.masks import chunk_cells
 
 # On the Newton decrement for each row and parameter; in float32 about as tight as scikit-learn's default stop.
 TOLERANCES = {torch.float32: 1e-8, torch.float64: 1e-15}
-FULL_HESSIAN = 700  # parameters up to which the preconditioner is the whole inverse Hessian
-SHARED_HESSIAN = 2500  # features up to which the classes share one; beyond that it is diagonal
+PRECISE_TOLERANCE = 1e-5  # of the decrement that leaving out a typical row causes
 # Features up to which each subset's Gram matrix is factorised: where that beats iterating, or exactness is worth it.
 DIRECT_RIDGE = {torch.float32: 32, torch.float64: 101}
 ANCHOR_ROWS = 20_000  # rows that the preconditioner is estimated from
+JOINT_WORK = 16  # multiplications a step, in chunks, up to which weightings of unlike totals are solved together
 ABSENT = -1e4  # the logit of a class that a subset lacks
-
-
-def to_tensor(matrix: Any, device: Any, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Copy a dense or sparse matrix to a device."""
-    if not sparse.issparse(matrix):
-        return torch.tensor(np.ascontiguousarray(matrix), dtype=dtype, device=device)
-    csr = sparse.csr_array(matrix, copy=True)
-    csr.sum_duplicates()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls its CSR support beta
-        starts, columns, values = (torch.tensor(part) for part in (csr.indptr, csr.indices, csr.data))
-        return torch.sparse_csr_tensor(starts, columns, values, csr.shape, dtype=dtype, device=device)
 
 
 def mean_square_norm(features: Any) -> float:
@@ -37,34 +29,11 @@ def mean_square_norm(features: Any) -> float:
     return float((sample * sample).sum() / sample.shape[0]) or 1.0
 
 
-class Design:
-    """A matrix of rows on a device, with the two products that a linear model needs."""
+class Anchor(NamedTuple):
+    """Coefficients to start from, of shape (outputs, features), and the inverse Hessian there."""
 
-    def __init__(self, matrix: Any, device: Any, dtype: torch.dtype) -> None:
-        self.source = matrix if sparse.issparse(matrix) else None
-        self.rows = matrix if isinstance(matrix, Tensor) else to_tensor(matrix, device, dtype)
-        self.columns = self.rows.T if self.source is None else to_tensor(matrix.T, device, dtype)
-
-    def __getitem__(self, rows: Tensor) -> "Design":
-        matrix = self.rows[rows] if self.source is None else self.source[rows.cpu().numpy()]
-        return Design(matrix, self.rows.device, self.rows.dtype)
-
-    def forward(self, coefficients: Tensor, space: Tensor | None = None) -> Tensor:
-        """Map (batch, outputs, features) to (batch, outputs, rows), in the memory of ``space`` if it is given."""
-        flat = coefficients.flatten(0, 1)
-        product = flat.new_empty(0) if space is None else space
-        product = product.resize_(len(flat), self.rows.shape[0])
-        if self.source is None:
-            torch.mm(flat, self.columns, out=product)
-        else:
-            product.copy_((self.rows @ flat.T.contiguous()).T)
-        return product.view(*coefficients.shape[:2], -1)
-
-    def backward(self, residuals: Tensor) -> Tensor:
-        """Map (batch, outputs, rows) to (batch, outputs, features)."""
-        flat = residuals.flatten(0, 1)
-        product = flat @ self.rows if self.source is None else (self.columns @ flat.T.contiguous()).T.contiguous()
-        return product.view(*residuals.shape[:2], -1)
+    start: Tensor
+    precondition: Any
 
 
 class BatchedLinear:
@@ -79,6 +48,8 @@ class BatchedLinear:
         The loss is the log loss, or else half the squared error.
     penalty : float
         ``alpha`` of ``Ridge``, or ``1 / C`` of ``LogisticRegression``. The intercept is not penalised.
+    precise : bool
+        The weightings differ by about one row, and those differences are wanted.
     """
 
     def __init__(
@@ -91,39 +62,18 @@ class BatchedLinear:
         intercept: bool = True,
         device: Any = "cpu",
         dtype: torch.dtype = torch.float32,
+        precise: bool = False,
     ) -> None:
-        self.logistic, self.intercept, self.device, self.dtype = logistic, intercept, device, dtype
-        # Columns are standardised for the sake of float32; the penalty is rescaled so that the optimum stays put.
-        self.centre, self.spread = np.zeros(X.shape[1]), np.ones(X.shape[1])
-        if not sparse.issparse(X):
-            sample = np.asarray(X[:: len(X) // ANCHOR_ROWS + 1], float)
-            self.centre = sample.mean(axis=0) * intercept
-            self.spread = np.sqrt(((sample - self.centre) ** 2).mean(axis=0) + penalty / len(X))
-        self.design = self.prepare(X)
-        self.penalty = to_tensor(np.r_[penalty / self.spread**2, np.zeros(int(intercept))], device, dtype)
+        self.logistic, self.device, self.dtype, self.precise = logistic, device, dtype, precise
+        self.coordinates = Coordinates(X, penalty, intercept, device, dtype)
+        self.design, self.penalty = self.coordinates.design(X), self.coordinates.penalties
         self.labels = to_tensor(targets.T, device, dtype)
         self.targets = self.labels[1:] if logistic and len(self.labels) == 2 else self.labels
         self.shape = len(self.targets), len(self.penalty)
         self.selections = [(torch.arange(len(targets), device=device), self.design)]
         self.space = self.penalty.new_empty(0)  # reused, because fresh memory costs as much as the product in it
-        self.anchors: dict[int, tuple[Tensor, Gradient]] = {}
-
-    def prepare(self, X: Any) -> Design:
-        """Put rows in the solver's coordinates."""
-        if sparse.issparse(X):
-            X = sparse.hstack([X, np.ones((X.shape[0], int(self.intercept)))], format="csr")
-            return Design(X, self.device, self.dtype)
-        rows = torch.ones(len(X), X.shape[1] + self.intercept, dtype=self.dtype, device=self.device)
-        for start in range(0, len(X), ANCHOR_ROWS):
-            chunk = slice(start, start + ANCHOR_ROWS)
-            rows[chunk, : X.shape[1]] = to_tensor((X[chunk] - self.centre) / self.spread, self.device, self.dtype)
-        return Design(rows, self.device, self.dtype)
-
-    def original(self, coefficients: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Return the slopes and intercepts in the units of X."""
-        solved = coefficients.cpu().double().numpy()
-        slopes = solved[..., : len(self.spread)] / self.spread
-        return slopes, solved[..., -1] * self.intercept - slopes @ self.centre
+        self.anchors: dict[int, Anchor] = {}
+        self.centred: tuple[Tensor, Anchor] | None = None
 
     def predict(
         self, coefficients: Tensor, design: Design, offsets: Tensor | None = None, space: Tensor | None = None
@@ -164,30 +114,40 @@ class BatchedLinear:
         converged = torch.ones(len(weights), dtype=torch.bool, device=self.device)
         rows = torch.arange(weights.shape[1], device=self.device) if rows is None else rows
         # Weightings of about the same total share a start and a preconditioner.
-        levels = (weights.sum(1) / self.labels.shape[1]).log2().round().int()
-        for level in levels.unique().tolist():
-            members = (levels == level).nonzero()[:, 0]
-            part, used = weights if len(members) == len(weights) else weights[members], rows
-            if 2.0**level * len(part) < 1:
+        levels, order = (weights.sum(1) / self.labels.shape[1]).log2().round().int().sort(stable=True)
+        for group in self._groups(levels):
+            members, used = order[group], rows
+            part = weights if levels[0] == levels[-1] else weights.index_select(0, members)
+            if (2.0 ** levels[group]).sum() < 1:
                 columns = part.sum(0).nonzero()[:, 0]
                 part, used = part[:, columns], rows[columns]
             design, targets = self.select(used), self.targets[:, used]
-            if not self.logistic and design.source is None and self.shape[1] <= DIRECT_RIDGE[self.dtype]:
+            if not self.logistic and type(design) is Design and self.shape[1] <= DIRECT_RIDGE[self.dtype]:
                 coefficients[members] = self._factorise(part, design, targets)
                 continue
-            anchor, precondition = self._anchor(level)
-            offsets = self.offsets(part @ targets.T)
-            guess = anchor if start is None else start.flatten()
-            solved, done = self._iterate(part, design, targets, offsets, guess, precondition)
+            distinct, kinds = levels[group].unique(return_inverse=True)
+            anchors = [self._centre(i, weights, rows) if self.precise else self._anchor(i) for i in distinct.tolist()]
+            anchors = [anchor if start is None else anchor._replace(start=start) for anchor in anchors]
+            solved, done = self._iterate(part, design, targets, anchors, kinds)
             # A subset too unlike the rest for the shared preconditioner gets its own.
             for j in (~done).nonzero()[:, 0].tolist():
-                own = self._invert(solved[j, None], design, part[j])
-                shift = None if offsets is None else offsets[j, None]
-                solved[j, None], done[j, None] = self._iterate(
-                    part[j, None], design, targets, shift, solved[j].flatten(), own
-                )
+                own = self._at(solved[j], design, part[j])
+                solved[j, None], done[j, None] = self._iterate(part[j, None], design, targets, [own])
             coefficients[members], converged[members] = solved, done
         return coefficients, converged
+
+    def _groups(self, levels: Tensor) -> Iterator[slice]:
+        """Cut sorted levels into runs that are solved together: as long as calls would cost more than arithmetic."""
+        cell_cost, first, end, share = self.shape[0] * (min(self.shape[1], 200) + 30), 0, 0, 0.0
+        for level, count in zip(*(part.tolist() for part in levels.unique(return_counts=True)), strict=True):
+            share += count * 2.0**level
+            work = (end + count - first) * min(share, 1) * self.labels.shape[1] * cell_cost
+            if end > first and work > JOINT_WORK * chunk_cells(self.device):
+                yield slice(first, end)
+                first, share = end, count * 2.0**level
+            end += count
+        if end:
+            yield slice(first, end)
 
     def select(self, rows: Tensor) -> Design:
         """Return the design of these rows; the last two selections are kept, as training and judging alternate."""
@@ -208,68 +168,68 @@ class BatchedLinear:
         return torch.linalg.solve(gram + self.penalty.diag(), products).mT.to(self.dtype)
 
     def _iterate(
-        self,
-        weights: Tensor,
-        design: Design,
-        targets: Tensor,
-        offsets: Tensor | None,
-        start: Tensor,
-        precondition: Gradient,
+        self, weights: Tensor, design: Design, targets: Tensor, anchors: list[Anchor], kinds: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        penalty = self.penalty.expand(len(weights), 1, -1)
+        """``kinds`` numbers each weighting's anchor, in rising order."""
+        kinds = weights.new_zeros(len(weights), dtype=torch.long) if kinds is None else kinds
+        penalty, columns, offsets = self.penalty, None, self.offsets(weights @ targets.T)
+        if isinstance(design, SparseDesign) and design.source.nnz < 4 * len(penalty):
+            # The columns that these rows leave empty have no slope.
+            columns = design.filled(torch.cat([anchor.precondition.head for anchor in anchors]))
+            design, penalty = design.narrowed(columns), penalty[columns]
+            anchors = [Anchor(start[:, columns], precondition.narrowed(columns)) for start, precondition in anchors]
+        shape, penalty = anchors[0].start.shape, penalty.expand(len(weights), 1, -1)
         if offsets is not None:
             # scikit-learn fits two classes with one logit, which a softmax matches at twice the penalty.
             penalty = penalty * (1 + ((offsets == 0).sum(1, keepdim=True) == 2))
 
-        def gradient_of(active: Tensor) -> Gradient:
-            part = (weights if len(active) == len(weights) else weights[active])[:, None]
-            shift, pull = None if offsets is None else offsets[active], penalty[active]
+        def problems(active: Tensor) -> tuple[Operator, Operator]:
+            part = design.laid_out(weights if len(active) == len(weights) else weights.index_select(0, active))[:, None]
+            shift, pull = (None, penalty[:1]) if offsets is None else (offsets[active], penalty[active])
+            counts = kinds[active].bincount(minlength=len(anchors)).tolist()
 
             def gradient(flat: Tensor) -> Tensor:
-                coefficients = flat.view(-1, *self.shape)
+                coefficients = flat.view(-1, *shape)
                 residuals = self.predict(coefficients, design, shift, self.space).sub_(targets).mul_(part)
                 return design.backward(residuals).addcmul_(coefficients, pull).flatten(1)
 
-            return gradient
+            def precondition(flat: Tensor) -> Tensor:
+                runs = zip(anchors, flat.split_with_sizes(counts), strict=True)
+                eased = [anchor.precondition(run) for anchor, run in runs if len(run)]
+                return torch.cat(eased) if len(eased) > 1 else eased[0]
 
-        tolerance = TOLERANCES[self.dtype] * weights.sum(1, keepdim=True) * min(start.numel(), 500)
-        solutions, converged = minimise(gradient_of, start.expand(len(weights), -1), precondition, tolerance)
-        return solutions.view(-1, *self.shape), converged
+            return gradient, precondition
 
-    def _anchor(self, level: int) -> tuple[Tensor, Gradient]:
-        """The fit with equal weights of ``2 ** level``, and its inverse Hessian."""
+        size = min(shape.numel(), 500)
+        tolerance = TOLERANCES[self.dtype] * weights.sum(1, keepdim=True) * size
+        if self.precise:
+            tolerance = tolerance.clamp(max=max(PRECISE_TOLERANCE * size / weights.shape[1], 1e-8))
+        starts = torch.stack([anchor.start.flatten() for anchor in anchors]).index_select(0, kinds)
+        solutions, converged = minimise(problems, starts, tolerance)
+        solutions = solutions.view(-1, *shape)
+        if columns is not None:
+            solutions = solutions.new_zeros(len(weights), *self.shape).index_copy_(2, columns, solutions)
+        return solutions, converged
+
+    def _anchor(self, level: int) -> Anchor:
+        """The fit with equal weights of ``2 ** level``."""
         if level not in self.anchors:
             n_rows = self.targets.shape[1]
             rows = torch.randperm(n_rows, generator=torch.Generator().manual_seed(0))[:ANCHOR_ROWS].to(self.device)
-            design, weight = self.design[rows], 2.0**level * n_rows / len(rows)
-            start = self.penalty.new_zeros(1, *self.shape)
-            weights = start.new_full((1, len(rows)), weight)
-            first = self._invert(start, design, weights[0], whole=False)
-            start = self._iterate(weights, design, self.targets[:, rows], None, start.flatten(1), first)[0]
-            self.anchors[level] = start.flatten(1), self._invert(start, design, weights[0]) if self.logistic else first
+            design, weights = self.design[rows], self.penalty.new_full((len(rows),), 2.0**level * n_rows / len(rows))
+            first = self._at(self.penalty.new_zeros(self.shape), design, weights)
+            start = self._iterate(weights[None], design, self.targets[:, rows], [first])[0][0]
+            self.anchors[level] = self._at(start, design, weights) if self.logistic else first._replace(start=start)
         return self.anchors[level]
 
-    def _invert(self, coefficients: Tensor, design: Design, weights: Tensor, whole: bool = True) -> Gradient:
-        """Return a function that applies an approximate inverse Hessian at ``coefficients``."""
-        n_outputs, width = self.shape
-        outputs = self.predict(coefficients, design)[0]
-        curvature = weights * (
-            (outputs * (1 - outputs)).mean(0) + 1e-3 if self.logistic else torch.ones_like(outputs[0])
-        )
-        damping = self.penalty + 1e-4 * curvature.sum() * (self.penalty == 0)
-        if design.source is not None or width > SHARED_HESSIAN:
-            squares = design.rows**2 if design.source is None else design.source.power(2)
-            diagonal = Design(squares, self.device, self.dtype).backward(curvature[None, None])[0, 0] + damping
-            return lambda flat: (flat.view(-1, *self.shape) / diagonal).flatten(1)
-        rows = design.rows.double()
-        if whole and 1 < n_outputs <= FULL_HESSIAN / width:
-            spread = (outputs.T[:, :, None] * rows[:, None]).flatten(1)
-            blocks = ((spread.T * weights) @ rows).view(n_outputs, width, width)
-            # Shifting every intercept alike changes no probability, so that direction needs its own curvature.
-            blocks = blocks + (damping + 0.1 * curvature.sum() * (self.penalty == 0)).diag()
-            hessian = torch.block_diag(*blocks) - (spread.T * weights) @ spread
-        else:
-            hessian = (rows.T * curvature) @ rows + damping.diag()
-        hessian += 1e-7 * hessian.diag().diag()
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(hessian)).to(self.dtype)
-        return lambda flat: (flat.reshape(-1, len(inverse)) @ inverse).view(len(flat), -1)
+    def _centre(self, level: int, weights: Tensor, rows: Tensor) -> Anchor:
+        """The fit to all that the first weightings of ``rows`` held."""
+        if self.centred is None or not torch.equal(self.centred[0], rows):
+            whole, design = weights.amax(0, keepdim=True), self.select(rows)
+            start = self._iterate(whole, design, self.targets[:, rows], [self._anchor(level)])[0][0]
+            self.centred = rows, self._at(start, design, whole[0])
+        return self.centred[1]
+
+    def _at(self, coefficients: Tensor, design: Design, weights: Tensor) -> Anchor:
+        outputs = self.predict(coefficients[None], design)[0] if self.logistic else None
+        return Anchor(coefficients, invert(design, weights, self.penalty, outputs))

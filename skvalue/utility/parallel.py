@@ -6,8 +6,7 @@ from concurrent.futures import CancelledError
 from itertools import islice
 from typing import Any
 
-from joblib import effective_n_jobs
-from joblib.parallel import get_active_backend
+from joblib.parallel import ThreadingBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
 MAX_LOSSES = 3  # cancellations in a row, without one result, before giving up
@@ -20,7 +19,11 @@ def workers(n_jobs: int | None) -> int | None:
 
 
 def threads(n_jobs: int | None) -> int:
-    return int(effective_n_jobs(workers(n_jobs)))
+    """The threads for skvalue's own work, on this machine. Unless joblib is told otherwise, None is torch's number."""
+    import torch
+
+    wanted = n_jobs or get_active_backend()[1] or torch.get_num_threads()
+    return int(ThreadingBackend().effective_n_jobs(workers(wanted)))
 
 
 def _answers(tasks: Iterator[Any], n_jobs: int | None) -> Iterator[Any]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from skvalue.data import Problem, Split
 from skvalue.utility.batched import BUILT_IN_PENALTY
-from skvalue.utility.linear import BatchedLinear, mean_square_norm, to_tensor
+from skvalue.utility.design import to_tensor
+from skvalue.utility.linear import BatchedLinear, mean_square_norm
 from skvalue.utility.scoring import probabilities
 
 PROBE_ROWS = 5000  # of the pool, and of the reference; a comparison needs no more
@@ -61,7 +62,7 @@ def probe(problem: Problem, weightings: np.ndarray, device: Any, donors: np.ndar
     fits = solver.solve(to_tensor(weights, device))[0].split(len(weightings))
     parts = []
     for coefficients, split in zip(fits, splits, strict=True):
-        outputs = solver.predict(coefficients, solver.prepare(problem.linear_features[split.judges]))
+        outputs = solver.predict(coefficients, solver.coordinates.design(problem.linear_features[split.judges]))
         parts.append((probabilities(outputs) if problem.n_classes else outputs).cpu().numpy())
     judges, predicted = np.concatenate([split.judges for split in splits]), np.concatenate(parts, axis=2)
     losses = ((predicted - problem.codec.matrix(problem.y[judges]).T) ** 2).sum(axis=1, dtype=float)

@@ -45,14 +45,14 @@ class Sample:
 
     def member_sums(self, columns: np.ndarray) -> np.ndarray:
         """For each subset, the sum of ``columns`` over its players."""
-        from skvalue.utility.linear import to_tensor
+        from skvalue.utility.design import to_tensor
 
         matrix = to_tensor(columns, self.device)
         return np.vstack([(masks @ matrix).cpu().numpy() for _, masks in self._chunks()])
 
     def player_sums(self, columns: np.ndarray) -> np.ndarray:
         """For each player, the sum of ``columns`` over the subsets that hold it."""
-        from skvalue.utility.linear import to_tensor
+        from skvalue.utility.design import to_tensor
 
         units = np.abs(columns).max(axis=0) + 1e-300
         matrix, total = to_tensor(columns / units, self.device), np.zeros((columns.shape[1], self.n_players))
