@@ -1,85 +1,103 @@
-"""Every estimator on small data, and the cost of the ways to train."""
+"""Every estimator, through every way to train, on small and large data in three forms."""
 
+import time
 import warnings
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from data import timed
 from scipy import sparse
-from sklearn import clone, pipeline
+from sklearn import pipeline
+from sklearn.compose import ColumnTransformer
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.preprocessing import OneHotEncoder
 
 import skvalue as sv
+from skvalue.base import BaseValuator
 
-NAMES = [
-    name
-    for name in sv.__all__
-    if isinstance(kind := getattr(sv, name), type) and issubclass(kind, sv.base.BaseValuator)
-]
+KINDS = [kind for name in sv.__all__ if isinstance(kind := getattr(sv, name), type) and issubclass(kind, BaseValuator)]
+REPEATS = {200: 5, 10_000: 1, 200_000: 1}  # by rows
+FORMS = "dense", "sparse", "frame"
+WORK = (
+    (BaseValuator, "_fit"),
+    (LogisticRegression, "fit"),
+    (ColumnTransformer, "fit_transform"),
+    (pipeline.Pipeline, "score"),
+)
 
 
+@cache
 def tables(n):
-    X, y = make_classification(n, 20, n_informative=8, flip_y=0.2, random_state=1)
-    words = sparse.random_array((n, 2000), density=0.005, random_state=0)
-    frame = pd.DataFrame(X).rename(columns=str).assign(kind=pd.qcut(X[:, 0], 8, labels=False).astype(str))
+    X, y = make_classification(n, 30, n_informative=10, n_redundant=5, flip_y=0.2, random_state=7)
+    words = sparse.random_array((n, 3000), density=0.005, random_state=7)
+    frame = pd.DataFrame(X).rename(columns=str).assign(kind=pd.qcut(X[:, 0], 8, labels=list("abcdefgh")).astype(str))
+    return {"dense": X, "sparse": sparse.hstack([X * (np.abs(X) > 2), words], "csr"), "frame": frame}, y
+
+
+@contextmanager
+def stopwatch():
+    """Count the calls to the methods in WORK, and the seconds spent in them."""
+    seconds, calls = Counter(), Counter()
+
+    def watched(method, owner):
+        def call(*args, **kwargs):
+            start, result = time.perf_counter(), method(*args, **kwargs)
+            seconds[owner] += time.perf_counter() - start
+            calls[owner] += 1
+            return result
+
+        return call
+
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        for owner, name in WORK:
+            stack.enter_context(patch.object(owner, name, watched(getattr(owner, name), owner)))
+        yield seconds, calls
+
+
+def ways(valuator, form, folder):
+    encoder = ColumnTransformer([("kind", OneHotEncoder(handle_unknown="ignore"), ["kind"])], remainder="passthrough")
+    steps = [encoder] * (form == "frame") + [LogisticRegression()]
+    cached = sv.make_pipeline(valuator, *steps, memory=folder)
     return {
-        "dense": X,
-        "sparse": sparse.hstack([sparse.csr_array(X * (np.abs(X) > 2)), words], "csr"),
-        "frame": frame,
-    }, y
+        "skvalue Pipeline": sv.make_pipeline(valuator, *steps),
+        "meta-estimator": sv.ValuedClassifier(valuator, pipeline.make_pipeline(*steps) if steps[1:] else steps[0]),
+        "scikit-learn Pipeline": pipeline.make_pipeline(valuator, *steps),
+        "search": GridSearchCV(cached, {"logisticregression__C": [0.1, 1, 10]}, cv=KFold(2), error_score="raise"),
+    }
 
 
-def seconds(work, repeats):
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return timed(work, repeats)[1]
-    except ValueError as error:
-        if "Use " not in str(error):
-            raise
-        return np.nan
+def measure(kind, n, form):
+    """Yield a record for each way to train, unless the method refuses this size."""
+    made, y = tables(n)
+    for _ in range(REPEATS[n]):
+        with TemporaryDirectory() as folder:
+            for way, model in ways(kind(random_state=0), form, folder).items():
+                with stopwatch() as (seconds, calls):
+                    try:
+                        total = timed(lambda: model.fit(made[form], y))[1]
+                    except ValueError as error:
+                        if "Use " not in str(error) or way != "skvalue Pipeline":
+                            raise
+                        return
+                assert calls[BaseValuator] == (3 if way == "search" else 1)
+                alone, added = seconds[BaseValuator] if way != "search" else np.nan, total - seconds.total()
+                yield {"way": way, "alone": alone, "percent": 100 * added / seconds.total(), "ms": 1000 * added}
 
 
-def sizes():
-    """Seconds for `fit` with default arguments and no trusted rows: 20 dense columns, the same in a frame with a
-    string column, or 2,020 sparse ones."""
-    columns = {}
-    for n, forms in ((200, "dense sparse frame"),):
-        made, y = tables(n)
-        for form in forms.split():
-            times = {
-                name: seconds(lambda: getattr(sv, name)(random_state=0).fit(made[form], y), 1 + (n == 200))
-                for name in NAMES
-            }
-            columns[f"{n:,} {form}"] = times
-    return pd.DataFrame(columns).rename_axis("method")
-
-
-def interfaces():
-    """The time of each way to train a logistic regression on 2,000 dense rows, over that of fitting the valuator and
-    the model by hand; best of three. The search has two folds, three values of `C` and `memory`, and is set against
-    the three valuations that it needs. scikit-learn's Pipeline also pays for the check of the resampling."""
-    made, y = tables(2000)
-    X, model, rows = made["dense"], LogisticRegression(), {}
-    for name in ("DVRLWeighter", "DULShapley", "KNNShapley", "CheckSelSubsampler"):
-        valuator = getattr(sv, name)(random_state=0)
-
-        def by_hand(rows=slice(None)):
-            model.fit(X[rows], y[rows], sample_weight=clone(valuator).fit(X[rows], y[rows]).sample_weight_)
-
-        def search():
-            with TemporaryDirectory() as folder:
-                pipe = sv.make_pipeline(valuator, model, memory=folder)
-                GridSearchCV(pipe, {"logisticregression__C": [0.1, 1, 10]}, cv=KFold(2)).fit(X, y)
-
-        ways = {
-            "skvalue Pipeline": sv.make_pipeline,
-            "meta-estimator": sv.ValuedClassifier,
-            "scikit-learn Pipeline": pipeline.make_pipeline,
-        }
-        alone = seconds(by_hand, 3)
-        rows[name] = {way: seconds(lambda: make(valuator, model).fit(X, y), 3) / alone for way, make in ways.items()}
-        rows[name]["search"] = seconds(search, 1) / (alone + 2 * seconds(lambda: by_hand(slice(1000)), 1))
-    return pd.DataFrame(rows).T.rename_axis("method")
+@cache
+def grid():
+    records = [
+        {"method": kind.__name__, "rows": n, "form": form, **record}
+        for n in REPEATS
+        for form in FORMS
+        for kind in KINDS
+        for record in measure(kind, n, form)
+    ]
+    return pd.DataFrame(records).groupby(["method", "rows", "form", "way"], sort=False).min()

@@ -21,7 +21,7 @@ from skvalue.metrics import compare
 from skvalue.model_selection import TrustedKFold
 from skvalue.selection import KCenterSubsampler
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BetaShapley",

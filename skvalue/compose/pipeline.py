@@ -1,12 +1,15 @@
 """A Pipeline in which a valuator's weights reach the final step exactly."""
 
+import pickle
 from typing import Any, Self
 
+import joblib
 from sklearn import get_config, pipeline
 from sklearn.base import clone
 from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
 from sklearn.utils.validation import check_memory
 
+import skvalue
 from skvalue.base import BaseValuator, draw_seed, task_of
 from skvalue.compose.meta import VALUATOR_DATA, VALUATOR_PARAMS, _Valued, final_targets
 from skvalue.data.rows import indexable
@@ -21,6 +24,16 @@ def _fit_valuator(valuator: Any, task: str, X: Any, y: Any, params: dict[str, An
         return valuator.set_params(task=task if given == "auto" else given).fit(X, y, **params)
     finally:
         valuator.set_params(task=given)
+
+
+def _pickled_fit(key: str, arguments: tuple[Any, ...]) -> bytes:
+    return pickle.dumps(_fit_valuator(*arguments), pickle.HIGHEST_PROTOCOL)
+
+
+def _recall_valuator(memory: Any, *arguments: Any) -> Any:
+    """``_fit_valuator`` through a cache, which gets only a key and bytes: it is slow to hash or store anything else."""
+    key = joblib.hash((skvalue.__version__, arguments), "sha1")
+    return pickle.loads(check_memory(memory).cache(_pickled_fit, ignore=["arguments"])(key, arguments))
 
 
 class Pipeline(pipeline.Pipeline):
@@ -117,8 +130,10 @@ class Pipeline(pipeline.Pipeline):
         else:
             last = tail.steps[-1][1]
             task = task_of(last)
-            valuator = clone(valuator) if self.memory is not None else valuator
-            valuator = check_memory(self.memory).cache(_fit_valuator)(valuator, task, X, y, own)
+            if self.memory is None:
+                _fit_valuator(valuator, task, X, y, own)
+            else:
+                valuator = _recall_valuator(self.memory, clone(valuator), task, X, y, own)
             if position + 1 < len(self.steps):
                 # The user's weights are already in the valuator's.
                 after = {key: value for key, value in after.items() if value is not own.get("sample_weight")}

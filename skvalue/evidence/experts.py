@@ -21,10 +21,12 @@ from skvalue.utility.linear import BatchedLinear, mean_square_norm
 from skvalue.utility.parallel import threads
 
 N_TREES = 96  # a row is out of bag for about 38, beyond which ranking hardly improves
+ROUGH_TREES = 32
 LARGE_DATA_SHARE = 0.5  # of the trees; large data needs fewer, as its leaves are purer
 BAG_SHARE = 0.6
 BAG_CELLS = 1_000_000  # rows times features for one tree; bounds the time on large data
 LEAF_ROWS = 3  # a leaf of three can outvote one wrong label
+FINE_ROWS = 1500  # in a bag, up to which a tree is grown in full detail
 MAX_TREE_OUTPUTS = 20_000_000  # numbers kept in all leaves, which matters with many classes
 
 
@@ -64,10 +66,10 @@ def _leaf_means(tree: Any, points: np.ndarray) -> np.ndarray:
 
 
 class ForestExpert:
-    """Out-of-bag predictions of a random forest, bagged by unit."""
+    """Out-of-bag predictions of a random forest, bagged by unit. ``rough`` is for a quantity that varies slowly."""
 
-    def __init__(self, seed: int, n_jobs: int | None, n_trees: int = N_TREES) -> None:
-        self.seed, self.n_jobs, self.n_trees = seed, n_jobs, n_trees
+    def __init__(self, seed: int, n_jobs: int | None, rough: bool = False) -> None:
+        self.seed, self.n_jobs, self.rough = seed, n_jobs, rough
 
     def _grow(self, rows: Rows, targets: np.ndarray, number: int) -> tuple[Any, np.ndarray, np.ndarray]:
         rng = np.random.default_rng([self.seed, number])
@@ -78,8 +80,11 @@ class ForestExpert:
         if rows.custom or not rows.weights[train].any() or not len(judged):
             allowed, judged = rows.splits[number % len(rows.splits)]
             train = allowed[bag[allowed]] if rows.weights[allowed[bag[allowed]]].any() else allowed
-        leaf = max(LEAF_ROWS, int(len(train) * targets.shape[1] * N_TREES / MAX_TREE_OUTPUTS))
+        # With many rows, classes are told apart as well by larger leaves and from fewer features, in less time.
+        coarse = 3 if self.rough else np.clip(len(train) / FINE_ROWS, 1, 2) if targets.shape[1] > 1 else 1
+        leaf = int(max(LEAF_ROWS * coarse, len(train) * targets.shape[1] * N_TREES / MAX_TREE_OUTPUTS))
         tried = max(width**0.5, min(width / 3, 16)) if targets.shape[1] == 1 else width**0.5
+        tried = max(tried / min(coarse, 2), min(tried, 2))
         tree = DecisionTreeRegressor(max_features=round(tried), min_samples_leaf=leaf, random_state=rng.integers(2**31))
         with config_context(skip_parameter_validation=True):
             tree.fit(rows.embedding[train], targets[train], rows.weights[train], check_input=False)
@@ -87,7 +92,8 @@ class ForestExpert:
 
     def fit_predict(self, rows: Rows) -> np.ndarray:
         n_rows = len(rows.targets)
-        n_trees = max(int(self.n_trees * np.clip(10_000 / n_rows, LARGE_DATA_SHARE, 1)), rows.custom * len(rows.splits))
+        n_trees = (ROUGH_TREES if self.rough else N_TREES) * np.clip(10_000 / n_rows, LARGE_DATA_SHARE, 1)
+        n_trees = max(int(n_trees), rows.custom * len(rows.splits))
         total, count, self.trees = np.zeros_like(rows.targets), np.zeros(n_rows), []
         targets = rows.targets.astype(float)
         # Small trees spend their time in Python, where threads only wait for each other.

@@ -46,7 +46,7 @@ class LabelEvidence:
             self.experts.append(ForestExpert(problem.seed, n_jobs))
         if len(targets) <= WHOLE_ROWS and not quick:  # few rows can mislead the learned metric
             self.experts.append(KernelExpert(problem.seed, device, adapt=False))
-        self.spread = None if problem.n_classes else ForestExpert(problem.seed + 1, n_jobs, n_trees=32)
+        self.spread = None if problem.n_classes else ForestExpert(problem.seed + 1, n_jobs, rough=True)
         self.log_odds = self._judge(problem, rows)
 
     def _judge(self, problem: Problem, rows: Rows) -> np.ndarray:

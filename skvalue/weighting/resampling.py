@@ -10,6 +10,7 @@ from skvalue.utility.probe import advantage, probe
 from skvalue.weighting.trusted import choose_multiplier, with_trusted
 
 DONORS_A_BIN = 6  # in regression; fewer would make the weights within a bin meaningless
+SAME_SHARE = 0.05  # a relative change of each class's share that moves no logit by more than 0.1
 EXACT_WAYS = "Use skvalue.make_pipeline, ValuedClassifier or ValuedRegressor, which pass the weights on exactly."
 
 
@@ -48,7 +49,9 @@ def resample(problem: Problem, weights: np.ndarray, device: Any) -> np.ndarray:
             f"Pipeline cannot drop its rows. {EXACT_WAYS}"
         )
     donors = donors_for(weights)
-    if (donors != np.arange(n_rows)).any():
+    # Within a class, resampling delivers the weights to the nearest row. So only a change of class shares is at risk.
+    keeps_shares = problem.n_classes and np.allclose(np.bincount(y, weights), np.bincount(y), rtol=SAME_SHARE)
+    if not keeps_shares and (donors != np.arange(n_rows)).any():
         _check_gain_survives(problem, weights, donors, device)
     if len(np.unique(donors)) < n_rows / 2:
         warnings.warn(
@@ -63,14 +66,16 @@ def _check_gain_survives(problem: Problem, weights: np.ndarray, donors: np.ndarr
     weightings = np.zeros((2, len(problem.y)))
     weightings[0, : problem.n_rows], weightings[1, : problem.n_rows] = 1, weights
     judges, _, (plain, weighted) = probe(problem, weightings, device)
-    donors = np.r_[donors, np.arange(problem.n_rows, len(problem.y))]
-    resampled = probe(problem, weightings[:1], device, donors).errors[0]
     # Without a reference, the rows that kept their weight are the best stand-in for right answers.
     shares = problem.weights[judges] if len(problem.reference) else weightings[1, judges]
+    if advantage(plain - weighted, shares) <= 3:
+        return
+    resampled = probe(problem, weightings[:1], device, np.r_[donors, np.arange(problem.n_rows, len(problem.y))]).errors[
+        0
+    ]
     before, best, after = (np.average(errors, weights=shares) for errors in (plain, weighted, resampled))
     matters = after - best > max(0.25 * best, 0.05 if problem.n_classes else 0.02 * _variance(problem, judges, shares))
-    is_clear = advantage(plain - weighted, shares) > 3 and advantage(resampled - weighted, shares) > 3
-    if is_clear and matters and after - best > (before - best) / 2:
+    if matters and advantage(resampled - weighted, shares) > 3 and after - best > (before - best) / 2:
         raise ValueError(
             f"Resampling loses most of what the weights gain here: the held-out error is {before:.3g} unweighted, "
             f"{best:.3g} weighted and {after:.3g} resampled. A step in scikit-learn's Pipeline cannot change class "
