@@ -15,6 +15,7 @@ from skvalue.utility.scoring import probabilities
 SHIFT_PENALTY = 2.0  # under shift, a predictor that cannot interpolate lets every row's weight count
 MIN_GAIN = 0.1  # of the held-out loss; less is not worth moving away from the evidence
 TEMPERATURES = np.geomspace(0.25, 4, 17)
+MAX_STAND_IN = 2.5  # rows of the pool that one row of a batch counts for
 NUDGE = 0.01  # the judges' share of the training weight when the reward's slope is measured
 HELD_OUT_DRAWS = 6  # a score that is not a mean over rows gets its standard error from this many draws
 
@@ -80,6 +81,10 @@ class LossReward(ScoreReward):
         self.is_shifted = marginal.is_shifted
         self.start: Any = None
 
+    def _total(self, rows: np.ndarray) -> float:
+        """The weight of a batch. With that of a far larger pool, the penalty could not keep it from overfitting."""
+        return min(len(self.problem.pool), MAX_STAND_IN * len(rows))
+
     def _factors(self, selections: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each selection, the factor of each row that restores its class's weight; and the rows' classes."""
         y = self.groups[rows]
@@ -87,7 +92,7 @@ class LossReward(ScoreReward):
             self.class_shares if self.problem.n_classes and self.class_shares is not None else np.bincount(y) / len(y)
         )
         totals = np.stack([np.bincount(y, selection, len(shares)) for selection in selections])
-        return (len(self.problem.pool) * shares / np.maximum(totals, 1))[:, y], y
+        return (self._total(rows) * shares / np.maximum(totals, 1))[:, y], y
 
     def _judges(self, judges: np.ndarray) -> np.ndarray:
         weights = judge_weights(self.problem, judges, self.class_shares) * self.right[judges] + 1e-12
@@ -100,7 +105,7 @@ class LossReward(ScoreReward):
         rows, shares, nudge = (
             np.r_[split.train, split.judges],
             self._judges(split.judges),
-            NUDGE * len(self.problem.pool),
+            NUDGE * self._total(split.train),
         )
         weights = np.hstack([selections * factors, np.zeros((len(selections), len(shares)))])
         # Training a little on the judges lowers a row's loss by as much as that row's weight would lower theirs.

@@ -18,9 +18,16 @@ from skvalue.utility.probe import advantage, judge_weights, probe, sample
 SAMPLE_ROWS = 1500  # of the pool, and of the reference
 DEEP_ROWS = 10_000
 MIN_REFERENCE = 20  # fewer rows cannot show a shift
+HANDICAP = 1 / 3  # the most reference rows that are set against one right row of the pool
 STRAY_EVIDENCE = 6.0  # nats; reached by chance about once in a thousand fits
 MAX_STRAY_SHARE = 0.6  # more than this is a shift of the whole pool, not strays within it
 AGREEMENT_WIDTH = 0.2  # in regression, as a share of the target model's own error
+
+
+def _balanced(problem: Problem, pool: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Weights for both sets of rows, under which their class shares are alike."""
+    shares = judge_weights(problem, reference)
+    return np.r_[np.ones(len(pool)), shares / shares.mean()]
 
 
 class Strays:
@@ -102,33 +109,35 @@ class DomainEvidence:
         pool = sample(pool, SAMPLE_ROWS, problem.seed)
         if min(len(np.unique(problem.units[rows])) for rows in (pool, reference)) < MIN_REFERENCE:
             return
-        shares = judge_weights(problem, reference)
-        weights = np.r_[np.ones(len(pool)), shares / shares.mean()]
+        weights = _balanced(problem, pool, reference)
         strays = Strays(problem, pool, reference, weights)
         ordinary = expit(strays.log_odds(problem.embedding[pool]))
         if strays.exist and advantage((ordinary.mean() - ordinary) * (misfit[pool] - misfit[pool].mean())) > 2:
             self.strays = strays
-        if self._differs(problem, pool, reference, weights, right, device):
-            self._model_target(problem, pool, reference, shares, right, device)
+        # A model of the reference must not win just by having more right labels to learn from.
+        few = sample(reference, max(int(right[pool].sum() * HANDICAP), MIN_REFERENCE), problem.seed)
+        if self._differs(problem, pool, reference, few, right, device):
+            self._model_target(problem, pool, reference, few, right, device)
 
     def _differs(
         self,
         problem: Problem,
         pool: np.ndarray,
         reference: np.ndarray,
-        weights: np.ndarray,
+        few: np.ndarray,
         right: np.ndarray,
         device: Any,
     ) -> bool:
         """A quick test: a linear model tells the two sets apart, or learns far more from the reference."""
         is_reference = np.repeat(np.arange(2, dtype=np.float32), [len(pool), len(reference)])
-        likeness = LinearExpert(device)
+        likeness, weights = LinearExpert(device), _balanced(problem, pool, reference)
         scores = likeness.fit_predict(Rows.of(problem, np.r_[pool, reference], is_reference[:, None], weights))[:, 0]
         centred = [part - np.average(part, weights=weights) for part in (scores, is_reference)]
         if advantage(centred[0] * centred[1], weights) > 3:
             self.likeness, self.likeness_unit = likeness, float(scores.std())
             return True
-        judges, losses, _ = probe(problem, np.stack([right * ~problem.known, problem.known]) * problem.weights, device)
+        weightings = np.stack([right * ~problem.known, problem.known]) * problem.weights
+        judges, losses, _ = probe(problem, weightings, device, reference=few)
         return advantage(losses[0] - losses[1], judge_weights(problem, judges)) > 3
 
     def _model_target(
@@ -136,23 +145,26 @@ class DomainEvidence:
         problem: Problem,
         pool: np.ndarray,
         reference: np.ndarray,
-        shares: np.ndarray,
+        few: np.ndarray,
         right: np.ndarray,
         device: Any,
     ) -> None:
-        wanted = self.codec.matrix(problem.y[reference])
-        target = Committee(problem, reference, shares, device)
+        wanted, shares = self.codec.matrix(problem.y[few]), judge_weights(problem, few)
+        target = Committee(problem, few, shares, device)
         source = Committee(problem, pool, (right[pool] + 1e-3) * problem.weights[pool], device)
-        predicted = source.predict(problem.features[reference], problem.embedding[reference])
+        predicted = source.predict(problem.features[few], problem.embedding[few])
         ours, theirs = (((outputs - wanted) ** 2).sum(axis=1) for outputs in (target.held_out, predicted))
         if not problem.n_classes:
             # The pool may hold rows of the target domain, which only a deep model of many rows can single out.
             rows, deep = sample(problem.pool, DEEP_ROWS, problem.seed), BoostedExpert(6, 60, 0.3)
             deep.fit_predict(Rows.of(problem, rows, self.codec.matrix(problem.y[rows]), right[rows] + 1e-3))
-            errors = ((deep.predict(None, problem.embedding[reference]) - wanted) ** 2).sum(axis=1)
+            errors = ((deep.predict(None, problem.embedding[few]) - wanted) ** 2).sum(axis=1)
             theirs = min(theirs, errors, key=np.mean)
         if advantage(theirs - ours, shares) > (1 if self.likeness is not None else 2):
-            self.target, self.error = target, float(np.sqrt(ours.mean())) + 1e-6
+            if len(few) < len(reference):
+                target = Committee(problem, reference, judge_weights(problem, reference), device)
+            errors = ((target.held_out - self.codec.matrix(problem.y[reference])) ** 2).sum(axis=1)
+            self.target, self.error = target, float(np.sqrt(errors.mean())) + 1e-6
             y, margins = (
                 problem.y[pool],
                 self._margins(problem.features[pool], problem.embedding[pool], problem.y[pool]),

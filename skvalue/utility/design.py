@@ -9,6 +9,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+LONG_BATCH = 16  # enough for the batch axis to be the innermost of elementwise work
+
 
 def to_tensor(matrix: Any, device: Any, dtype: torch.dtype = torch.float32) -> Tensor:
     """Copy a dense or sparse matrix to a device."""
@@ -95,10 +97,11 @@ class SparseDesign(Design):
         return SparseDesign(self.source.power(2), *self.place)
 
     def laid_out(self, weights: Tensor) -> Tensor:
-        return weights.T.contiguous().T
+        return weights if len(weights) < LONG_BATCH else weights.T.contiguous().T
 
     def forward(self, coefficients: Tensor, space: Tensor | None = None) -> Tensor:
-        return _times(self._rows, coefficients)
+        product = _times(self._rows, coefficients)
+        return product.contiguous() if len(product) < LONG_BATCH else product
 
     def backward(self, residuals: Tensor) -> Tensor:
         return _times(self._columns, residuals).contiguous()

@@ -10,7 +10,7 @@ from skvalue.utility.design import to_tensor
 from skvalue.utility.linear import BatchedLinear, mean_square_norm
 from skvalue.utility.scoring import probabilities
 
-PROBE_ROWS = 5000  # of the pool, and of the reference; a comparison needs no more
+PROBE_ROWS = 5000  # of the pool, and at most of the reference; a comparison needs no more
 
 
 class Probe(NamedTuple):
@@ -34,22 +34,34 @@ def advantage(gains: np.ndarray, weights: np.ndarray | None = None) -> float:
     return float(mean * weights.sum() / (np.linalg.norm(weights * (gains - mean)) + 1e-12))
 
 
-def probe(problem: Problem, weightings: np.ndarray, device: Any, donors: np.ndarray | None = None) -> Probe:
+def probe(
+    problem: Problem,
+    weightings: np.ndarray,
+    device: Any,
+    donors: np.ndarray | None = None,
+    reference: np.ndarray | None = None,
+) -> Probe:
     """Train on each weighting of all the problem's rows, and judge on rows that were held out.
 
     The judges are the reference rows, in folds if a weighting trains on them, or else folds of the pool. With
-    ``donors``, row ``i`` is trained on with the features of row ``donors[i]``.
+    ``donors``, row ``i`` is trained on with the features of row ``donors[i]``. ``reference`` is the sample of
+    the reference rows to use.
     """
-    pool, reference = (sample(rows, PROBE_ROWS, problem.seed) for rows in (problem.pool, problem.reference))
+    pool = sample(problem.pool, PROBE_ROWS, problem.seed)
+    if reference is None:  # thinned as the pool is, or it would seem to add many more rows than it does
+        size = np.clip(len(problem.reference) * len(pool) // len(problem.pool), PROBE_ROWS // 10, PROBE_ROWS)
+        reference = sample(problem.reference, size, problem.seed)
     rows = np.r_[pool, reference]
     sources = rows if donors is None else donors[rows]
     splits = problem.deal(reference if len(reference) else pool, 5)
     if len(reference) and not weightings[:, reference].any():
         splits = [Split(pool, reference)]
-    # A sample stands in for all the rows of its kind.
+    # A sample has the share of all the rows of its kind, but the penalty suits the rows that are really trained on.
     scale = np.repeat(
         [len(problem.pool) / len(pool), len(problem.reference) / max(len(reference), 1)], [len(pool), len(reference)]
     )
+    weights = weightings[:, rows] * scale
+    weights *= (weights.sum(axis=1) / (weights @ scale + 1e-300))[:, None]
     penalty, targets = (
         BUILT_IN_PENALTY * mean_square_norm(problem.linear_features),
         problem.codec.matrix(problem.y[rows]),
@@ -58,7 +70,7 @@ def probe(problem: Problem, weightings: np.ndarray, device: Any, donors: np.ndar
         problem.linear_features[sources], targets, logistic=problem.n_classes > 0, penalty=penalty, device=device
     )
     allowed = np.stack([~np.isin(rows, split.judges) & ~np.isin(sources, split.judges) for split in splits])
-    weights = (allowed[:, None] * (weightings[:, rows] * scale + 1e-6)).reshape(-1, len(rows))
+    weights = (allowed[:, None] * (weights + 1e-6)).reshape(-1, len(rows))
     fits = solver.solve(to_tensor(weights, device))[0].split(len(weightings))
     parts = []
     for coefficients, split in zip(fits, splits, strict=True):
