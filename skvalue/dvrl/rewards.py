@@ -13,7 +13,8 @@ from skvalue.utility.probe import advantage, judge_weights
 from skvalue.utility.scoring import probabilities
 
 SHIFT_PENALTY = 2.0  # under shift, a predictor that cannot interpolate lets every row's weight count
-MIN_GAIN = 0.1  # of the held-out loss; less is not worth moving away from the evidence
+# Of the held-out loss, with a shift and without. Smaller gains only suit the batch's linear model, and spoil the ranking.
+MIN_GAIN = {True: 0.1, False: 0.25}
 TEMPERATURES = np.geomspace(0.25, 4, 17)
 MAX_STAND_IN = 2.5  # rows of the pool that one row of a batch counts for
 NUDGE = 0.01  # the judges' share of the training weight when the reward's slope is measured
@@ -59,6 +60,10 @@ class ScoreReward:
                 self.utility(rng.random((1, len(chances))) < chances, Split(split.train, np.sort(np.hstack(parts))))
             )
         return np.concatenate(scores), np.ones(HELD_OUT_DRAWS)
+
+    def is_on_course(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray, progress: float) -> bool:
+        """Tell whether a gain may yet become clear, ``progress`` being the share of the time to show that."""
+        return True
 
     def is_clear_gain(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> bool:
         """The spread of the gain over resampled judges is its standard error."""
@@ -131,11 +136,14 @@ class LossReward(ScoreReward):
         scores = tempered[:, self.problem.y[split.judges], np.arange(len(shares))]
         return scores[np.argmax(scores @ shares)], shares
 
+    def is_on_course(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray, progress: float) -> bool:
+        return bool((after - before) @ weights > progress * MIN_GAIN[self.is_shifted] * -(before @ weights))
+
     def is_clear_gain(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> bool:
         # Under shift the start has seen these judges and the policy has not, so the comparison already leans against
         # it. Without one, or in regression, where trees are usually trained next, a linear model's gain proves less.
         sure = 1.5 if self.is_shifted and self.problem.n_classes else 3.5
-        return advantage(after - before, weights) > sure and (after - before) @ weights > MIN_GAIN * -(before @ weights)
+        return advantage(after - before, weights) > sure and self.is_on_course(before, after, weights, 1)
 
 
 def make_reward(

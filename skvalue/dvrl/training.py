@@ -19,6 +19,7 @@ from skvalue.utility.probe import sample
 CHECK_EVERY = 5  # steps between looks at the held-out judges
 HELD_OUT_FOLDS = 3  # one of these judges the policy and is not trained against
 MAX_JUDGES = 1000  # in one step or one check
+TRIAL = 4  # times the patience: the steps in which a gain has to become clear
 MIN_STEP_GAIN = 0.005  # of the held-out reward, for a check to count as progress
 
 
@@ -116,8 +117,11 @@ class Trainer:
             self.history[-1]["held_out"] = np.average(scores, weights=weights)
             if (scores - best) @ weights > MIN_STEP_GAIN * abs(first @ weights):
                 best, best_step, state = scores, len(self.history), deepcopy(self.net.module_.state_dict())
-            if len(self.history) >= 4 * patience and not self.reward.is_clear_gain(first, best, weights):
-                break  # gains this slow will not become clear
+            progress = len(self.history) / (TRIAL * patience)
+            if progress >= 1 and not self.reward.is_clear_gain(first, best, weights):
+                break
+            if 1 / TRIAL <= progress < 1 and not self.reward.is_on_course(first, best, weights, progress):
+                break
         if state is None or not self.reward.is_clear_gain(first, best, weights):
             return 0
         self.net.module_.load_state_dict(state)
