@@ -6,7 +6,8 @@ import pytest
 import torch
 from conftest import blobs, curve, flip, noisy
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_digits
+from scipy import sparse
+from sklearn.datasets import load_digits, make_classification
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
@@ -169,3 +170,22 @@ def test_new_rows_are_valued_without_refitting():
     assert_allclose(fitted.value_samples(X[:50], y[:50]), fitted.values_[:50])
     with pytest.raises(ValueError, match="not seen in fit"):
         fitted.value_samples(X[:2], [0, 5])
+
+
+def test_a_pool_far_larger_than_the_batch_keeps_its_rows():
+    X, y = make_classification(10_000, n_informative=8, flip_y=0, random_state=1)
+    X = sparse.hstack([X * (np.abs(X) > 2), sparse.random_array((10_000, 100), density=0.1, random_state=0)], "csr")
+    y, wrong = flip(y, 0.1)
+    fitted = weighter(batch_size=100).fit(X, y)
+    assert fitted.flagged_.mean() < 0.25
+    assert roc_auc_score(wrong, -fitted.values_) > 0.8
+
+
+@pytest.mark.parametrize("n_pool", [150, 400])
+def test_many_trusted_rows_are_no_sign_of_a_shift(n_pool):
+    X, y = load_digits(return_X_y=True)
+    trusted = np.random.default_rng(0).permutation(len(y)) >= n_pool
+    labels, wrong = flip(y)
+    fitted = weighter().fit(X, np.where(trusted, y, labels), trusted=trusted)
+    assert not fitted.shifted_
+    assert np.mean(fitted.flagged_[~trusted] == wrong[~trusted]) > 0.97

@@ -6,18 +6,21 @@ import numpy as np
 import pytest
 from conftest import blobs, curve, flip, name_of, noisy
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.optimize import linprog
 from scipy.special import beta
 from sklearn import clone
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBRegressor
 
 import skvalue as sv
+from skvalue.games.least_core import least_core
 from skvalue.games.sampling import bits
+from skvalue.utility.batched import BatchedUtility
 from skvalue.utility.learned.indicator import tree_values, trees_of
 from skvalue.utility.learned.semivalues import BANZHAF, SHAPLEY, Semivalue
 
@@ -64,6 +67,20 @@ def test_eight_rows_match_brute_force(kind):
     fitted = kind(Ridge(), scoring="neg_mean_squared_error").fit(X[:8], y[:8], X_val=X[:7:-1], y_val=y[:7:-1])
     assert_allclose(fitted.values_, brute_force(utility, 8, WEIGHTS[kind]), atol=1e-8)
     assert not fitted.stderr_.any()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, lambda X: X * np.geomspace(0.01, 100, 5) + 50])
+@pytest.mark.parametrize(("n", "n_classes"), [(60, 3), (3000, 2), (1500, 4)])
+def test_leave_one_out_matches_logistic_refits(n, n_classes, form):
+    X, y, _, held = noisy(n, n_classes, n_val=200, sep=1)
+    X, held["X_val"], rows = form(X), form(held["X_val"]), np.arange(n)
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    losses = [
+        log_loss(held["y_val"], clone(model).fit(X[rows != i], y[rows != i]).predict_proba(held["X_val"]))
+        for i in range(-1, 12)
+    ]
+    found = sv.LeaveOneOut(model, scoring="neg_log_loss").fit(X, y, **held).values_
+    assert_allclose(found[:12], np.array(losses[1:]) - losses[0], atol=0.005 * found.std())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -164,6 +181,21 @@ def test_least_core_attains_the_least_shortfall(seed):
     assert (needs - masks @ values).max() == pytest.approx(best, abs=1e-6)
 
 
+@pytest.mark.parametrize(("n", "n_pairs"), [(40, 10), (40, 50), (40, 600)])
+@pytest.mark.parametrize("digits", [1, 9])
+def test_least_core_matches_a_linear_programme_on_sampled_subsets(n, n_pairs, digits):
+    rng = np.random.default_rng(n_pairs)
+    masks = rng.permuted(np.arange(n) < rng.integers(1, n, (n_pairs, 1)), axis=1)
+    masks = np.vstack([masks, ~masks])
+    needs = (masks.mean(axis=1) ** 0.3 + 0.1 * rng.normal(size=len(masks))).round(digits)
+    rows = -np.c_[masks, np.ones(len(masks))]
+    best = linprog(np.eye(n + 1)[n], rows, -needs, [[1] * n + [0]], [1], (None, None))
+    values = least_core(masks, needs, 1.0)
+    assert (needs - masks @ values).max() == pytest.approx(best.fun, abs=1e-6)
+    assert values.sum() == pytest.approx(1)
+    assert values.std() <= best.x[:n].std() + 1e-6
+
+
 @pytest.mark.parametrize("surrogate", [None, "size_aware"])
 def test_sampled_least_core_finds_an_additive_game(surrogate):
     worth = np.linspace(0, 1, 20)
@@ -262,9 +294,12 @@ def test_max_time_returns_usable_values(kind):
         (sv.LeaveOneOut(), 100_000, "InfluenceFunction"),
         (sv.LeaveOneOut(DecisionTreeClassifier(), max_time=0.01), 1000, "InfluenceFunction"),
         (sv.DataShapley(), 100_000, "DULShapley"),
+        (sv.BetaShapley(), 100_000, "DULShapley"),
+        (sv.DULShapley(sampler="permutation"), 100_000, "sizes"),
         (sv.DULShapley(surrogate="indicator"), 10_000, "size_aware"),
     ],
 )
-def test_too_large_a_game_names_the_method_to_use(method, n, instead):
+def test_too_large_a_game_names_the_method_to_use(method, n, instead, monkeypatch):
+    monkeypatch.delattr(BatchedUtility, "fit")  # no subset may be fitted first
     with pytest.raises(ValueError, match=instead):
         method.fit(*blobs(n))

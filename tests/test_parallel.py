@@ -5,6 +5,7 @@ import time
 
 import joblib
 import pytest
+import torch
 from conftest import noisy
 from distributed import Client, LocalCluster
 from joblib.parallel import ThreadingBackend
@@ -37,7 +38,14 @@ def test_a_back_end_that_cannot_stream_gives_the_same_result():
 
 
 def test_workers_start_no_workers_of_their_own():
-    assert joblib.Parallel(2)(joblib.delayed(threads)(-1) for _ in range(2)) == [1, 1]
+    assert joblib.Parallel(2)(joblib.delayed(threads)(n_jobs) for n_jobs in (-1, None)) == [1, 1]
+
+
+def test_threads_follow_torch_unless_told_otherwise(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert (threads(None), threads(1)) == (3, 1)
+    with joblib.parallel_config(n_jobs=1):
+        assert threads(None) == 1
 
 
 def test_a_dask_cluster_ships_the_data_once_and_survives_a_lost_worker(tmp_path):

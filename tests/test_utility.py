@@ -20,6 +20,7 @@ from skvalue.data import build_problem
 from skvalue.utility import batched, scoring
 from skvalue.utility.batched import BatchedUtility
 from skvalue.utility.choice import make_utility
+from skvalue.utility.linear import BatchedLinear
 from skvalue.utility.refit import RefitUtility
 
 EXACT = LogisticRegression(tol=1e-9, max_iter=2000)
@@ -61,6 +62,37 @@ def test_paths_agree_on_wide_sparse_and_unscaled_rows(form, intercept):
     logistic = LogisticRegression(C=0.3, solver="newton-cg", tol=1e-9, fit_intercept=intercept)
     assert_paths_agree(logistic, "neg_log_loss", *setting(form(X), y), 1e-2)
     assert_paths_agree(Ridge(3, fit_intercept=intercept, tol=1e-10), "r2", *setting(form(X), X[:, 0] + y), 1e-4)
+
+
+def counts(n, width, density, n_classes):
+    """Sparse counts, with a few common columns that carry the label and many rare ones."""
+    X, y = blobs(n, n_classes, sep=1)
+    rare = sparse.random_array((n, width), density=density, random_state=0).ceil()
+    return sparse.hstack([X.clip(0).round(), rare], "csr"), y
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize(
+    ("n", "width", "density", "dense"),
+    [(100, 3000, 0.01, False), (100, 3000, 0.01, True), (600, 20_000, 0.0005, False), (600, 200, 0.05, False)],
+    ids=["span", "dense span", "mostly empty columns", "full columns"],
+)
+def test_paths_agree_on_counts(n, width, density, dense, n_classes, intercept):
+    X, y = counts(n, width, density, n_classes)
+    X, numbers = X.toarray() if dense else X, X[:, :5].sum(axis=1) + y / 2
+    logistic = LogisticRegression(solver="newton-cg", tol=1e-9, fit_intercept=intercept)
+    assert_paths_agree(logistic, "neg_log_loss", *setting(X, y, n - 40), 5e-3)
+    assert_paths_agree(Ridge(fit_intercept=intercept, tol=1e-10), "r2", *setting(X, numbers, n - 40), 1e-4)
+
+
+@pytest.mark.parametrize("n", [80, 600])
+def test_slopes_come_back_in_the_columns_of_x(n):
+    X, y = counts(n, 3000, 0.002, 2)
+    solver = BatchedLinear(X, y[:, None], logistic=False, penalty=2.0, dtype=torch.float64)
+    slopes, intercepts = solver.coordinates.original(solver.solve(torch.ones(1, n).double())[0][0])
+    expected = Ridge(2.0, tol=1e-10).fit(X, y)
+    assert_allclose(np.r_[slopes[0], intercepts], np.r_[expected.coef_, expected.intercept_], atol=1e-5)
 
 
 def test_refits_match_a_plain_loop():

@@ -13,7 +13,7 @@ from skvalue.utility.probe import advantage, judge_weights
 from skvalue.utility.scoring import probabilities
 
 SHIFT_PENALTY = 2.0  # under shift, a predictor that cannot interpolate lets every row's weight count
-# Of the held-out loss, with a shift and without. Smaller gains only suit the batch's linear model, and spoil the ranking.
+# Of the held-out loss, with a shift and without. Smaller gains suit only the linear model, and spoil the ranking.
 MIN_GAIN = {True: 0.1, False: 0.25}
 TEMPERATURES = np.geomspace(0.25, 4, 17)
 MAX_STAND_IN = 2.5  # rows of the pool that one row of a batch counts for

@@ -15,7 +15,7 @@ from skvalue.utility.masks import chunk_cells
 
 # On the Newton decrement for each row and parameter; in float32 about as tight as scikit-learn's default stop.
 TOLERANCES = {torch.float32: 1e-8, torch.float64: 1e-15}
-PRECISE_TOLERANCE = 1e-5  # of the decrement that leaving out a typical row causes
+PRECISE_TOLERANCE = 1e-6  # of the decrement that leaving out a typical row causes
 # Features up to which each subset's Gram matrix is factorised: where that beats iterating, or exactness is worth it.
 DIRECT_RIDGE = {torch.float32: 32, torch.float64: 101}
 ANCHOR_ROWS = 20_000  # rows that the preconditioner is estimated from

@@ -101,7 +101,7 @@ class WeightedLoss:
 
     def get_loss(self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False) -> Tensor:
         if y_true.is_floating_point():
-            y_true = y_true.view_as(y_pred)
+            y_true = y_true.view(y_pred.shape)
         reduction, self.criterion_.reduction = getattr(self.criterion_, "reduction", "mean"), "none"
         losses = super().get_loss(y_pred, y_true, X=X["X"], training=training)  # type: ignore[misc]
         self.criterion_.reduction = reduction
