@@ -244,7 +244,12 @@ class SampledGame(GameValuator):
         utility = make_utility(problem, self.estimator, self.scoring, n_jobs=self.n_jobs, device=self.device, **batched)
         is_fast = isinstance(utility, BatchedUtility)
         budget, ledgers = self._budget(counts, len(problem.pool), is_fast), self._ledgers(problem)
-        built_in = cache(lambda: BatchedUtility(problem.tamed, None, "r2", self.device, lift=batched["lift"]))
+
+        @cache
+        def built_in() -> BatchedUtility:
+            if isinstance(utility, BatchedUtility) and utility.is_built_in and problem is problem.tamed:
+                return utility
+            return BatchedUtility(problem.tamed, None, "r2", self.device, lift=batched["lift"])
 
         def stream(split: Split, owners: np.ndarray, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             if problem.sources is not None:

@@ -18,7 +18,7 @@ TOLERANCES = {torch.float32: 1e-8, torch.float64: 1e-15}
 PRECISE_TOLERANCE = 1e-6  # of the decrement that leaving out a typical row causes
 # Features up to which each subset's Gram matrix is factorised: where that beats iterating, or exactness is worth it.
 DIRECT_RIDGE = {torch.float32: 32, torch.float64: 101}
-ANCHOR_ROWS = 20_000  # rows that the preconditioner is estimated from
+ANCHOR_ROWS = 2000, 20_000  # within these bounds, a start is fitted to four times the rows of the subsets that use it
 JOINT_WORK = 16  # multiplications a step, in chunks, up to which weightings of unlike totals are solved together
 ABSENT = -1e4  # the logit of a class that a subset lacks
 
@@ -121,7 +121,7 @@ class BatchedLinear:
             if (2.0 ** levels[group]).sum() < 1:
                 columns = part.sum(0).nonzero()[:, 0]
                 part, used = part[:, columns], rows[columns]
-            design, targets = self.select(used), self.targets[:, used]
+            design, targets = self.select(rows) if used is rows else self.design[used], self.targets[:, used]
             if not self.logistic and type(design) is Design and self.shape[1] <= DIRECT_RIDGE[self.dtype]:
                 coefficients[members] = self._factorise(part, design, targets)
                 continue
@@ -215,7 +215,8 @@ class BatchedLinear:
         """The fit with equal weights of ``2 ** level``."""
         if level not in self.anchors:
             n_rows = self.targets.shape[1]
-            rows = torch.randperm(n_rows, generator=torch.Generator().manual_seed(0))[:ANCHOR_ROWS].to(self.device)
+            size = int(np.clip(4 * 2.0**level * n_rows, *ANCHOR_ROWS))
+            rows = torch.tensor(np.random.default_rng(0).choice(n_rows, min(size, n_rows), False), device=self.device)
             design, weights = self.design[rows], self.penalty.new_full((len(rows),), 2.0**level * n_rows / len(rows))
             first = self._at(self.penalty.new_zeros(self.shape), design, weights)
             start = self._iterate(weights[None], design, self.targets[:, rows], [first])[0][0]
