@@ -10,6 +10,7 @@ from torch import Tensor
 from skvalue.utility.coordinates import Coordinates
 from skvalue.utility.curvature import invert
 from skvalue.utility.design import Design, SparseDesign, to_tensor
+from skvalue.utility.grouping import groups
 from skvalue.utility.lbfgs import Operator, minimise
 from skvalue.utility.masks import chunk_cells
 
@@ -19,7 +20,7 @@ PRECISE_TOLERANCE = 1e-6  # of the decrement that leaving out a typical row caus
 # Features up to which each subset's Gram matrix is factorised: where that beats iterating, or exactness is worth it.
 DIRECT_RIDGE = {torch.float32: 32, torch.float64: 101}
 ANCHOR_ROWS = 2000, 20_000  # within these bounds, a start is fitted to four times the rows of the subsets that use it
-JOINT_WORK = 16  # multiplications a step, in chunks, up to which weightings of unlike totals are solved together
+STEP_PRICE = 16  # the calls of one step, in chunks of multiplications
 ABSENT = -1e4  # the logit of a class that a subset lacks
 
 
@@ -115,10 +116,11 @@ class BatchedLinear:
         rows = torch.arange(weights.shape[1], device=self.device) if rows is None else rows
         # Weightings of about the same total share a start and a preconditioner.
         levels, order = (weights.sum(1) / self.labels.shape[1]).log2().round().int().sort(stable=True)
-        for group in self._groups(levels):
+        for group, is_sparing in self._groups(weights, levels, order):
             members, used = order[group], rows
-            part = weights if levels[0] == levels[-1] else weights.index_select(0, members)
-            if (2.0 ** levels[group]).sum() < 1:
+            is_whole = len(members) == len(weights) and levels[0] == levels[-1]
+            part = weights if is_whole else weights.index_select(0, members)
+            if is_sparing:
                 columns = part.sum(0).nonzero()[:, 0]
                 part, used = part[:, columns], rows[columns]
             design, targets = self.select(rows) if used is rows else self.design[used], self.targets[:, used]
@@ -136,18 +138,11 @@ class BatchedLinear:
             coefficients[members], converged[members] = solved, done
         return coefficients, converged
 
-    def _groups(self, levels: Tensor) -> Iterator[slice]:
-        """Cut sorted levels into runs that are solved together: as long as calls would cost more than arithmetic."""
-        cell_cost, first, end, share = self.shape[0] * (min(self.shape[1], 200) + 30), 0, 0, 0.0
-        for level, count in zip(*(part.tolist() for part in levels.unique(return_counts=True)), strict=True):
-            share += count * 2.0**level
-            work = (end + count - first) * min(share, 1) * self.labels.shape[1] * cell_cost
-            if end > first and work > JOINT_WORK * chunk_cells(self.device):
-                yield slice(first, end)
-                first, share = end, count * 2.0**level
-            end += count
-        if end:
-            yield slice(first, end)
+    def _groups(self, weights: Tensor, levels: Tensor, order: Tensor) -> Iterator[tuple[slice, bool]]:
+        stretches, counts = levels.unique(return_inverse=True, return_counts=True)[1:]
+        shares = stretches.bincount(weights.sign().mean(1)[order]) / counts
+        one_pass = weights.shape[1] * self.shape[0] * (min(self.shape[1], 200) + 30)
+        return groups(counts.tolist(), shares.tolist(), STEP_PRICE * chunk_cells(self.device) / one_pass, self.shape[0])
 
     def select(self, rows: Tensor) -> Design:
         """Return the design of these rows; the last two selections are kept, as training and judging alternate."""
