@@ -69,9 +69,10 @@ def checkpoints():
     fifth of wrong labels; mean of the same three data sets."""
     forms = {
         "default": {},
+        "no error penalty": {"error_penalty": 0},
         "evenly spaced": {"checkpoint_rule": "even"},
         "authors' swap rule": {"checkpoint_rule": "published"},
-        "not centred": {"centre": False},
+        "neither penalty nor centring": {"centre": False},
         "authors' rule, square and neighbours": {
             "checkpoint_rule": "published",
             "centre": False,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import blobs, curve, noisy
+from conftest import blobs, curve, flip, noisy
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone
 from sklearn.datasets import load_digits
@@ -98,6 +98,34 @@ def test_old_and_new_wrong_labels_are_found(kind, layers):
     assert roc_auc_score(wrong[:300], -fitted.values_) > 0.85
     assert roc_auc_score(wrong[300:], -fitted.value_samples(X[300:], y[300:])) > 0.85
     assert_allclose(fitted.value_samples(X[:300], y[:300]), fitted.values_, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("layers", ["last", "all"])
+def test_checksel_charges_rows_for_their_own_errors(layers):
+    X, y, _, held = noisy(400, 4, n_val=60, sep=1)
+    plain, charged = (
+        sv.CheckSelSubsampler(nn.Linear(5, 4), layers=layers, max_iter=8, error_penalty=penalty, random_state=0)
+        for penalty in (0, None)
+    )
+    charged.set_params(estimator=plain.fit(X, y, **held).estimator).fit(X, y, **held)
+    module, errors = nn.Linear(5, 4), 0
+    for checkpoint, weight in zip(plain.checkpoints_, plain.checkpoint_weights_, strict=True):
+        module.load_state_dict(checkpoint.state)
+        errors += weight * ((module(torch.tensor(X).float()).softmax(1).detach().numpy() - np.eye(4)[y]) ** 2).sum(1)
+    expected = plain.values_ - 2 * plain.values_.std() * (errors - np.median(errors)) / errors.std()
+    assert_allclose(charged.values_, expected, atol=1e-3 * expected.std())
+    assert_allclose(charged.value_samples(X[:5], y[:5]), expected[:5], atol=1e-3 * expected.std())
+
+
+def test_the_error_penalty_finds_wrong_labels_and_is_off_under_a_shift():
+    def values(X, y, **held):
+        return [sv.CheckSelSubsampler(error_penalty=p, random_state=0).fit(X, y, **held).values_ for p in (None, 0)]
+
+    X, y = load_digits(return_X_y=True)
+    labels, wrong = flip(y[:600])
+    charged, plain = (roc_auc_score(wrong, -found) for found in values(X[:600], labels))
+    assert charged > max(plain, 0.97)
+    assert_array_equal(*values(X[:400], y[:400], X_val=16 - X[400:600], y_val=y[400:600]))
 
 
 def test_reweighting_trains_a_better_net_through_noise():

@@ -12,8 +12,8 @@ from skvalue._sklearn import Interval, StrOptions
 from skvalue.base import COUNT, POSITIVE, REFIT_CONSTRAINTS, BaseValuator, Weighing
 from skvalue.data import Problem
 from skvalue.data.features import CHUNK_ROWS, fingerprints
+from skvalue.evidence import DOUBTED
 
-DOUBTED = 0.6  # a label less likely than this to be right gets no weight; a wrong row costs more than a lost one
 # A weight grows with the label's log odds up to a cap. Among many classes a wrong label seldom looks right by chance,
 # so the odds run higher, and the cap rises by this much for each factor of e in the number of rival classes.
 CAP, CAP_RISE = 2.2, 1.8

@@ -191,6 +191,10 @@ class GradientValuator(BaseValuator):
         """Return each row's value for each panel."""
         return self._trajectory.products(self._device(), X, y, directions)
 
+    def _measure_pool(self, problem: Problem, X: Any, y: np.ndarray, directions: list[Tensor]) -> np.ndarray:
+        """The same for a problem's whole pool, which may set the scale of later measurements."""
+        return self._measure(X, y, directions)
+
     def _value(self, problem: Problem) -> np.ndarray:
         from skvalue.utility.nets import has_one_logit
 
@@ -208,13 +212,13 @@ class GradientValuator(BaseValuator):
         self._judges = panels[0]
         directions = self._directions(panels)
         self._aim = [direction[:1] for direction in directions]
-        values = self._measure(*self._rows[:2], directions)
+        values = self._measure_pool(problem, *self._rows[:2], directions)
         return values[np.arange(len(values)), np.minimum(panel_of[problem.pool], values.shape[1] - 1)]
 
     def _value_new(self, problem: Problem) -> np.ndarray:
         X, y = self._read_problem(problem)
         aim = self._directions([self._panel(problem, problem.reference)]) if len(problem.reference) else self._aim
-        return self._measure(X[problem.pool], y[problem.pool], aim)[:, 0]
+        return self._measure_pool(problem, X[problem.pool], y[problem.pool], aim)[:, 0]
 
     def _read_rows(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         table, codes = self._read_new(X, y)

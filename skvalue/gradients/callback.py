@@ -140,7 +140,7 @@ class CheckpointSelector(Callback):
         return np.array(self.features_) / norms[:, None], norms
 
     def _offer(self, net: Any, X: Tensor, y: Tensor) -> None:
-        losses, products = self.gradients_.products(*self.held_, self.gradients_.direction(X, y)[None])
+        losses, products, _ = self.gradients_.products(*self.held_, self.gradients_.direction(X, y)[None])
         fall, feature = self._fall(losses), products[:, 0].cpu().double().numpy()
         self.features_.append(feature + feature**2 / 2 * self.second_order)
         if len(self.features_) > self.n_checkpoints:

@@ -1,14 +1,17 @@
 """CheckSel."""
 
+from copy import copy
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 
-from skvalue._sklearn import StrOptions
+from skvalue._sklearn import Interval, StrOptions
 from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
 from skvalue.selection.base import Subsampler
 
+ERROR_PENALTY = 2.0
 LEARNED_SHARE = 0.85  # of the fall in validation loss; a network memorises little before it gets that far
 
 
@@ -35,6 +38,10 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
     centre : bool, default=True
         Mostly remove from the last layer's products the part that all rows of a class share, which swings from step
         to step and hides wrong labels. False is the published form.
+    error_penalty : float, default=None
+        Lower each value by the row's own squared error at the checkpoints, over the median row's, scaled to this many
+        times the spread of the products. None is 2. It is the published 0 under a domain shift, where the rows of the
+        target domain are the hard ones, and if ``objective``, ``centre``, ``second_order`` or ``assignment`` is set.
     second_order : bool, default=False
         Add half the square of each gradient product, as the authors do. It hides wrong labels.
     assignment : {"all", "neighbour"}, default="all"
@@ -71,9 +78,12 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         "selection": [StrOptions({"refined", "simsel", "contributions", "top"})],
         "checkpoint_rule": [StrOptions({"residual", "published", "even"})],
         "centre": ["boolean"],
+        "error_penalty": [Interval(Real, 0, None, closed="left"), None],
         "second_order": ["boolean"],
         "assignment": [StrOptions({"all", "neighbour"})],
     }
+    error_penalty: float | None = 0.0  # these three are what a fit stored by 0.1.0 means
+    _error_price = _free_error = 0.0
 
     def __init__(
         self,
@@ -84,6 +94,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         drop_harmful: bool = True,
         checkpoint_rule: str = "residual",
         centre: bool = True,
+        error_penalty: float | None = None,
         second_order: bool = False,
         assignment: str = "all",
         objective: Any = "loss",
@@ -103,6 +114,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         self.drop_harmful = drop_harmful
         self.checkpoint_rule = checkpoint_rule
         self.centre = centre
+        self.error_penalty = error_penalty
         self.second_order = second_order
         self.assignment = assignment
         self.objective = objective
@@ -132,17 +144,34 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
             return directions
         return list(self._trajectory.each(self._device(), lambda at, j: at.centred(directions[j], judges.X, judges.y)))
 
-    def _measure(self, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
-        from skvalue.gradients.published import published_values
+    def _terms(self, X: Any, y: np.ndarray, directions: list[Any]) -> list[np.ndarray]:
+        from skvalue.gradients.values import value_terms
 
-        if self.assignment == "all" and not self.second_order:
-            return super()._measure(X, y, directions)
         batches = [checkpoint.batch for checkpoint in self.checkpoints_] if self.assignment == "neighbour" else None
         judges = self._judges if self.second_order else None
-        return published_values(self._trajectory, X, y, directions, batches, judges, self._device())
+        return np.hsplit(value_terms(self._trajectory, X, y, directions, batches, judges, self._device()), [-1])
+
+    def _charged(self, products: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        return products - self._error_price * (errors - self._free_error)
+
+    def _measure(self, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
+        return self._charged(*self._terms(X, y, directions))
+
+    def _measure_pool(self, problem: Problem, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
+        from skvalue.weighting.harm import is_shifted
+
+        (products, errors), penalty = self._terms(X, y, directions), self.error_penalty
+        if penalty is None:
+            is_default = self.objective == "loss" and self.centre and not self.second_order and self.assignment == "all"
+            penalty = ERROR_PENALTY * (is_default and not is_shifted(self._seen(problem), self._device()))
+        self._error_price, self._free_error = (
+            penalty * products[:, 0].std() / (errors.std() or np.inf),
+            np.median(errors),
+        )
+        return self._charged(products, errors)
 
     def _value_new(self, problem: Problem) -> np.ndarray:
-        return GradientValuator._value_new(self, problem)
+        return GradientValuator._value_new(copy(self), problem)  # a copy, as these rows set a price of their own
 
     def _hidden(self, X: Any, y: np.ndarray) -> np.ndarray:
         with self._trajectory.on(self._device()) as gradients:

@@ -137,26 +137,31 @@ class Gradients:
         weights = weights.unflatten(1, (-1, len(mean))) - biases[:, :, None] * mean
         return torch.cat([weights.flatten(1), biases * (1 - CENTRING) ** 2 - weights @ mean], 1)
 
-    def products(self, X: Any, y: Any, directions: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each row's loss, and its gradient's product with each line of ``directions``."""
-        one = self._last_products if self.layers == "last" else self._all_products
-        losses, products = zip(*(one(*chunk, directions) for chunk in self._chunks(X, y)), strict=True)
-        return torch.cat(losses), torch.cat(products)
+    def products(self, X: Any, y: Any, directions: Tensor) -> tuple[Tensor, ...]:
+        """Return each row's loss, its gradient's product with each line of ``directions``, and its squared error.
 
-    def _last_products(self, X: Tensor, y: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+        The error is the loss's slope at the last layer's output.
+        """
+        one = self._last_products if self.layers == "last" else self._all_products
+        return tuple(map(torch.cat, zip(*(one(*chunk, directions) for chunk in self._chunks(X, y)), strict=True)))
+
+    def _last_products(self, X: Tensor, y: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         losses, hidden, slopes = self._factors(X, y)
         weights, biases = directions.tensor_split([self.last.weight.numel()], 1)
         changes = (hidden @ weights.reshape(-1, hidden.shape[1]).T).view(len(y), len(directions), -1)
-        return losses, ((changes + biases if biases.numel() else changes) * slopes[:, None]).sum(2)
+        changes = changes + biases if biases.numel() else changes
+        return losses, (changes * slopes[:, None]).sum(2), slopes.square().sum(1)
 
     @torch.enable_grad()
-    def _all_products(self, X: Tensor, y: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+    def _all_products(self, X: Tensor, y: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         # The gradient of the weighted loss is linear in the weights, with the per-row gradients as its coefficients.
-        losses = self.loss(self._forward(X, whole_graph=True)[0], y)
+        outputs, _, logits = self._forward(X, whole_graph=True)
+        losses = self.loss(outputs, y)
+        slopes = torch.autograd.grad(losses.sum(), logits, retain_graph=True)[0]
         weights = torch.ones_like(losses, requires_grad=True)
         total = _flat(torch.autograd.grad(losses @ weights, self.parameters, create_graph=True, materialize_grads=True))
         products = [torch.autograd.grad(total @ direction, weights, retain_graph=True)[0] for direction in directions]
-        return losses.detach(), torch.stack(products, 1)
+        return losses.detach(), torch.stack(products, 1), slopes.square().sum(1)
 
     def square_norms(self, X: Any, y: Any) -> Tensor:
         """Return the squared norm of each row's gradient."""

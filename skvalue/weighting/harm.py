@@ -7,10 +7,10 @@ import pandas as pd
 from scipy.special import expit
 
 from skvalue.data import Problem
+from skvalue.evidence import DOUBTED
 from skvalue.evidence.domain import DomainEvidence
 from skvalue.evidence.labels import LabelEvidence
 
-DOUBTED = 0.6  # a label less likely than this to be right is doubted
 LOW = 0.6  # a value below this quantile of its class is low enough to confirm a doubt
 
 
@@ -25,6 +25,15 @@ def doubted(problem: Problem, device: Any) -> np.ndarray:
     return np.asarray(expit(label_evidence(problem, device).log_odds) < DOUBTED) & ~problem.known
 
 
+def is_shifted(problem: Problem, device: Any) -> bool:
+    """Tell whether the reference rows come from another domain."""
+    if "shifted" not in problem.memo:
+        labels = label_evidence(problem, device)
+        domain = DomainEvidence(problem.tamed, expit(labels.log_odds), labels.misfit, device)
+        problem.memo["shifted"] = domain.target is not None
+    return bool(problem.memo["shifted"])
+
+
 def find_harmful(problem: Problem, values: np.ndarray, device: Any) -> np.ndarray:
     """Return a mask over the pool.
 
@@ -32,11 +41,10 @@ def find_harmful(problem: Problem, values: np.ndarray, device: Any) -> np.ndarra
     So a row is harmful when its value is low for its class and held-out models also doubt its label. Only where the
     reference comes from another domain does a negative value suffice.
     """
-    labels, problem = label_evidence(problem, device), problem.tamed
-    right = expit(labels.log_odds)
+    right = expit(label_evidence(problem, device).log_odds[problem.pool])
     classes = problem.y[problem.pool] if problem.n_classes else np.zeros(len(values))
     ranks = pd.Series(values).groupby(classes).rank(pct=True, method="min").to_numpy()
-    harmful = (right[problem.pool] < DOUBTED) & (ranks < max(LOW, 1.2 - right[problem.pool].mean()))
-    if DomainEvidence(problem, right, labels.misfit, device).target is not None:
+    harmful = (right < DOUBTED) & (ranks < max(LOW, 1.2 - right.mean()))
+    if is_shifted(problem, device):
         harmful |= (values < 0) & (ranks < 0.9)
     return harmful & np.isin(classes, classes[~harmful])
