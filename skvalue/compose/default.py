@@ -29,6 +29,9 @@ class Embedder(TransformerMixin, BaseEstimator):
         return tags
 
 
-def default_estimator(task: str) -> Pipeline:
+def default_estimator(task: str, n_rows: int) -> Pipeline:
+    """On few rows, smaller trees on coarser bins are both faster and more accurate."""
     kind = HistGradientBoostingClassifier if task == CLASSIFICATION else HistGradientBoostingRegressor
-    return Pipeline([("embed", Embedder()), ("boost", kind(min_samples_leaf=5, early_stopping=False, random_state=0))])
+    sizes = {"max_leaf_nodes": int(np.clip(n_rows / 40, 4, 31)), "max_bins": int(np.clip(n_rows / 6, 16, 255))}
+    boost = kind(min_samples_leaf=5, early_stopping=False, random_state=0, **sizes)
+    return Pipeline([("embed", Embedder()), ("boost", boost)])

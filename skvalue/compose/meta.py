@@ -44,8 +44,8 @@ class _Valued(MetaEstimatorMixin, BaseEstimator):
     def _valuator(self) -> Any:
         return DVRLWeighter(random_state=0) if self.valuator is None else self.valuator
 
-    def _estimator(self) -> Any:
-        return default_estimator(self._task) if self.estimator is None else self.estimator
+    def _estimator(self, n_rows: int = 0) -> Any:
+        return default_estimator(self._task, n_rows) if self.estimator is None else self.estimator
 
     @fit_context(prefer_skip_nested_validation=False)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
@@ -78,7 +78,7 @@ class _Valued(MetaEstimatorMixin, BaseEstimator):
         valuator.set_params(task=self._task if valuator.task == "auto" else valuator.task)
         self.valuator_ = valuator.fit(X, y, **ours | {"sample_weight": sample_weight})
         targets, classes = final_targets(X, y, self._task)
-        estimator = fresh(self._estimator(), draw_seed(valuator.random_state))
+        estimator = fresh(self._estimator(len(targets)), draw_seed(valuator.random_state))
         self._model = fit_weighted(estimator, X, targets, valuator.sample_weight_, classes, **theirs)
         self.estimator_ = estimator.estimator if isinstance(estimator, Wrapper) else estimator
         if classes is not None:

@@ -5,11 +5,11 @@ and its ``predict`` returns the same view of new rows.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from joblib import Parallel, delayed
 from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
@@ -18,7 +18,7 @@ from skvalue.data.features import linear_view
 from skvalue.data.folds import deal, hold_out_each
 from skvalue.utility.design import to_tensor
 from skvalue.utility.linear import BatchedLinear, mean_square_norm
-from skvalue.utility.parallel import threads
+from skvalue.utility.parallel import threaded_map
 
 N_TREES = 96  # a row is out of bag for about 38, beyond which ranking hardly improves
 ROUGH_TREES = 32
@@ -97,12 +97,11 @@ class ForestExpert:
         total, count, self.trees = np.zeros_like(rows.targets), np.zeros(n_rows), []
         targets = rows.targets.astype(float)
         # Small trees spend their time in Python, where threads only wait for each other.
-        pool = Parallel(threads(self.n_jobs) if rows.embedding.size > 50_000 else 1, backend="threading")
-        for numbers in np.array_split(np.arange(n_trees), n_trees // 16 + 1):
-            for tree, judged, predicted in pool(delayed(self._grow)(rows, targets, number) for number in numbers):
-                self.trees.append(tree)
-                total[judged] += predicted
-                count[judged] += 1
+        n_jobs = self.n_jobs if rows.embedding.size > 50_000 else 1
+        for tree, judged, predicted in threaded_map(partial(self._grow, rows, targets), range(n_trees), n_jobs):
+            self.trees.append(tree)
+            total[judged] += predicted
+            count[judged] += 1
         return _mean(total, count)
 
     def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from joblib import Parallel, delayed
 from scipy import sparse
 from tqdm.auto import tqdm
 
@@ -16,7 +15,7 @@ from skvalue.games.base import GameValuator
 from skvalue.games.dul import DULShapley
 from skvalue.games.game import Estimate, Game
 from skvalue.games.neighbours import Neighbours
-from skvalue.utility.parallel import threads
+from skvalue.utility.parallel import threaded_map
 
 MAX_CELLS = 2e8  # when cross-fitting, only so many pairs are used; the folds' judges are then a sample
 LIKE_SCALES = 10  # the largest column may spread this many times as far as the median one
@@ -111,8 +110,7 @@ class KNNShapley(GameValuator):
                 game = Game(owners.max() + 1, model.source_utility(owners), SOURCE_SUBSETS, problem.seed)
                 yield DULShapley()._solve(game), game.ends()
                 continue
-            pool = Parallel(threads(self.n_jobs), backend="threading", return_as="generator")
-            parts = pool(delayed(model.values)(chunk) for chunk in model.chunks)
+            parts = threaded_map(model.values, model.chunks, self.n_jobs)
             values = sum(tqdm(parts, "KNNShapley", len(model.chunks), disable=not self.verbose), np.zeros(len(train)))
             empty = model.empty @ model.shares
             yield Estimate(values, np.zeros(len(train)), len(judges)), np.array([empty, empty + values.sum()])

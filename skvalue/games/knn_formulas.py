@@ -10,9 +10,9 @@ import numpy as np
 def _from_steps(steps: np.ndarray, total: np.ndarray) -> np.ndarray:
     """Rebuild values from the differences between neighbours in the order, and their sum."""
     values = np.zeros((len(steps), steps.shape[1] + 1))
-    np.cumsum(steps[:, ::-1], axis=1, out=values[:, -2::-1] if steps.size else values[:, :0])
-    values += ((total - values.sum(axis=1)) / values.shape[1])[:, None]
-    return values
+    for line, sums in zip(steps, values[:, 1:], strict=True):  # line by line, which threads share better
+        np.cumsum(line, out=sums)
+    return np.subtract(((total + values.sum(axis=1)) / values.shape[1])[:, None], values, out=values)
 
 
 def classification_values(agrees: np.ndarray, k: int, empty: float | None) -> np.ndarray:

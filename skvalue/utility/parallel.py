@@ -1,8 +1,8 @@
 """Running work through joblib, on any back end."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
@@ -24,6 +24,15 @@ def threads(n_jobs: int | None) -> int:
 
     wanted = n_jobs or get_active_backend()[1] or torch.get_num_threads()
     return int(ThreadingBackend().effective_n_jobs(workers(wanted)))
+
+
+def threaded_map(work: Callable[[Any], Any], items: Iterable[Any], n_jobs: int | None) -> Iterator[Any]:
+    """Yield ``work(item)`` in order. joblib's own threads are polled, which costs 10 ms a call."""
+    if (n_threads := threads(n_jobs)) == 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(n_threads) as pool:
+        yield from pool.map(work, items)
 
 
 def _answers(tasks: Iterator[Any], n_jobs: int | None) -> Iterator[Any]:
