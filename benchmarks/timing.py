@@ -4,7 +4,8 @@ import time
 import warnings
 from collections import Counter
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
+from itertools import product
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
@@ -23,7 +24,7 @@ import skvalue as sv
 from skvalue.base import BaseValuator
 
 KINDS = [kind for name in sv.__all__ if isinstance(kind := getattr(sv, name), type) and issubclass(kind, BaseValuator)]
-REPEATS = {200: 5, 10_000: 1, 200_000: 1}  # by rows
+REPEATS = {200: 3, 10_000: 1, 200_000: 1}  # by rows
 FORMS = "dense", "sparse", "frame"
 WORK = (
     (BaseValuator, "_fit"),
@@ -73,31 +74,79 @@ def ways(valuator, form, folder):
     }
 
 
-def measure(kind, n, form):
+def measure(valuator, n, form):
     """Yield a record for each way to train, unless the method refuses this size."""
     made, y = tables(n)
     for _ in range(REPEATS[n]):
         with TemporaryDirectory() as folder:
-            for way, model in ways(kind(random_state=0), form, folder).items():
+            models = ways(valuator, form, folder)
+            for way in models if valuator != "passthrough" else ["search"]:
                 with stopwatch() as (seconds, calls):
                     try:
-                        total = timed(lambda: model.fit(made[form], y))[1]
+                        total = timed(partial(models[way].fit, made[form], y))[1]
                     except ValueError as error:
                         if "Use " not in str(error) or way != "skvalue Pipeline":
                             raise
                         return
-                assert calls[BaseValuator] == (3 if way == "search" else 1)
-                alone, added = seconds[BaseValuator] if way != "search" else np.nan, total - seconds.total()
-                yield {"way": way, "alone": alone, "percent": 100 * added / seconds.total(), "ms": 1000 * added}
+                assert valuator == "passthrough" or calls[BaseValuator] == (3 if way == "search" else 1)
+                alone = seconds[BaseValuator] if way != "search" else np.nan
+                yield {"way": way, "alone": alone, "work": seconds.total(), "added": total - seconds.total()}
 
 
 @cache
 def grid():
-    records = [
-        {"method": kind.__name__, "rows": n, "form": form, **record}
-        for n in REPEATS
-        for form in FORMS
-        for kind in KINDS
-        for record in measure(kind, n, form)
-    ]
-    return pd.DataFrame(records).groupby(["method", "rows", "form", "way"], sort=False).min()
+    records = []
+    for n, form in product(REPEATS, FORMS):
+        bare = {"search": min(record["added"] for record in measure("passthrough", n, form))}
+        for kind in KINDS:
+            for record in measure(kind(random_state=0), n, form):
+                record["added"] -= bare.get(record["way"], 0)
+                records.append({"method": kind.__name__, "rows": f"{n:,}", "form": form, **record})
+    return pd.DataFrame(records).groupby(["method", "rows", "form", "way"], sort=False).min().reset_index()
+
+
+def sizes():
+    """Seconds for `fit` with default arguments, two classes and no trusted rows: 30 dense columns, 3,030 sparse ones,
+    or the dense ones in a frame with a string column. Best of three runs, or nine at 200 rows. A blank is a refusal
+    that names another method."""
+    cells = grid().assign(data=lambda table: table["rows"] + " " + table["form"])
+    return cells.pivot_table("alone", "method", "data", "min", sort=False)
+
+
+def interfaces():
+    """The time that each way to train adds to that of the valuation and of a logistic regression, which are timed
+    within the same run; over all the methods and forms above. The search has two folds, three values of `C` and
+    `memory`. It values the rows three times for its seven fits, and what it adds without a valuator is subtracted.
+    Its cost is the cache's, and that of scikit-learn's Pipeline is the resampling's."""
+    cells = grid().assign(percent=lambda table: 100 * table["added"] / table["work"], ms=grid()["added"] * 1000)
+    leads = cells[cells["method"].isin(["DVRLWeighter", "DULShapley", "CheckSelSubsampler"])]
+    every, leads = (part.groupby(["way", "rows"], sort=False) for part in (cells, leads))
+    columns = {
+        "median, ms": every["ms"].median(),
+        "median, %": every["percent"].median(),
+        "worst of the three leads, %": leads["percent"].max(),
+        "worst, %": every["percent"].max(),
+    }
+    table = pd.DataFrame(columns).map("{:.1f}".format)
+    return table.assign(**{"worst method": cells["method"][every["percent"].idxmax()].to_numpy()})
+
+
+def small_fits():
+    """Seconds for 200 rows of other kinds, in the slowest of the three forms; best of three. The last line is
+    `ValuedClassifier()` or `ValuedRegressor()`, with its gradient boosting."""
+    made, y = tables(200)
+    score = made["dense"][:, :10].sum(axis=1) + 3 * y
+    jobs = {
+        "40 trusted rows": (y, {"trusted": np.arange(200) < 40}),
+        "regression": (score, {}),
+        "ten classes": (pd.qcut(score, 10, labels=False), {}),
+    }
+    times = {}
+    for job, (targets, params) in jobs.items():
+        models = {kind.__name__: kind(random_state=0) for kind in KINDS}
+        models["meta-estimator"] = sv.ValuedRegressor() if job == "regression" else sv.ValuedClassifier()
+        times[job] = {
+            name: max(timed(partial(model.fit, X, targets, **params), 3)[1] for X in made.values())
+            for name, model in models.items()
+        }
+    return pd.DataFrame(times).rename_axis("method")

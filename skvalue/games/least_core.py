@@ -24,7 +24,7 @@ def least_core(masks: np.ndarray, gains: np.ndarray, total: float) -> np.ndarray
     if not unit:
         return np.full(n, total / n)
     # Of the points (distances, worst shortfall) that meet every need, the nearest to one far below zero has the least
-    # shortfall, and then the least distances (Mangasarian and Meyer). Lawson and Hanson find it by least squares.
+    # shortfall, and then the least distances. Lawson and Hanson find it by least squares.
     system, aim = np.vstack([members.T, np.ones(len(needs)), needs / (unit * FAR) + 1]), np.eye(n + 2)[-1]
     tried = np.argsort(-needs)[: 3 * n]
     while True:  # few needs bind, so they are taken in only as they are broken
@@ -41,8 +41,8 @@ def least_core(masks: np.ndarray, gains: np.ndarray, total: float) -> np.ndarray
 class LeastCore(SampledGame):
     """Shares of the full gain that leave no subset much worse off than it would be alone.
 
-    Each sampled subset is one constraint of a linear programme; a surrogate adds predicted ones.
-    Ties go to the most even shares. It takes at most 1,000 players, and has standard errors only when it is exact.
+    Each sampled subset is one constraint of a linear programme; a surrogate adds predicted ones. Ties go to the most
+    even shares. It takes at most 1,000 players, and has standard errors only when it is exact.
 
     Parameters
     ----------

@@ -45,8 +45,9 @@ class Coordinates:
         """Put rows in these coordinates."""
         X, n_rows = X[:, self.used], X.shape[0]
         if self.is_sparse:
-            X = sparse.hstack([sparse.csr_array(X), sparse.csr_array(np.ones((n_rows, int(self.intercept)), X.dtype))])
-            return SparseDesign(X.tocsr(), self.device, self.dtype)
+            blocks = sparse.csr_array(X), sparse.csr_array(np.ones((n_rows, int(self.intercept))))
+            joined = sparse.hstack(blocks, "csr", np.result_type(X.dtype, np.float32))
+            return SparseDesign(joined, self.device, self.dtype)
         rows = torch.ones(n_rows, len(self.penalties), dtype=self.dtype, device=self.device)
         for chunk in (slice(start, start + SAMPLE_ROWS) for start in range(0, n_rows, SAMPLE_ROWS)):
             part = X[chunk]

@@ -58,9 +58,8 @@ class WidePreconditioner(Preconditioner):
 
 
 def _inverse(hessian: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.cholesky_inverse(torch.linalg.cholesky(hessian + 1e-7 * hessian.diagonal(0, -2, -1).diag_embed())).to(
-        dtype
-    )
+    hessian.diagonal(0, -2, -1).mul_(1 + 1e-7)
+    return torch.cholesky_inverse(torch.linalg.cholesky(hessian)).to(dtype)
 
 
 def invert(design: Design, weights: Tensor, penalty: Tensor, outputs: Tensor | None) -> Preconditioner:
@@ -76,9 +75,9 @@ def invert(design: Design, weights: Tensor, penalty: Tensor, outputs: Tensor | N
         inverse = _inverse((rows.T * curvature) @ rows + damping[head].diag(), penalty.dtype)
         return WidePreconditioner(inverse, head, 1 / squares, means)
     rows = design.rows.double()
-    # Classes get a Hessian each where a subset has the rows to make them differ.
-    by_class = outputs is not None and 1 < len(outputs) <= CLASS_HESSIANS / len(penalty) ** 2
-    if outputs is None or not (by_class and outputs.std() > 0 and weights.sum() > len(penalty) / 2):
+    # Classes get a Hessian each once they differ, if a subset has the rows to show that.
+    is_worth_it = weights.sum() > len(penalty) / 2 and outputs is not None and outputs.amax() > outputs.amin()
+    if outputs is None or not is_worth_it or not 1 < len(outputs) <= CLASS_HESSIANS / len(penalty) ** 2:
         return Preconditioner(_inverse((rows.T * curvature) @ rows + damping.diag(), penalty.dtype))
     blocks = torch.stack([(rows.T * (weights * (p * (1 - p) + 1e-3))) @ rows for p in outputs])
     return ClassPreconditioner(_inverse(blocks + damping.diag(), penalty.dtype))

@@ -17,11 +17,10 @@ def groups(counts: list[int], shares: list[float], step_price: float, n_outputs:
     """
     first, end, held = 0, 0, 0.0
     for count, share in zip(counts, shares, strict=True):
-        is_small = share * max(READ_COST / n_outputs, 1) < 0.5
-        size = round((step_price / share) ** 0.5) or 1
-        for part in (
-            [min(size, count - i) for i in range(0, count, size)] if is_small and size * share < 0.5 else [count]
-        ):
+        size = round((step_price / share) ** 0.5) or 1  # balances the price against the rows of the other subsets
+        if share * max(size, READ_COST / n_outputs) >= 0.5:
+            size = count
+        for part in (min(size, count - start) for start in range(0, count, size)):
             if end > first and (end + part - first) * min(held + part * share, 1) > step_price:
                 yield slice(first, end), held < 1
                 first, held = end, 0.0

@@ -139,8 +139,8 @@ class BatchedLinear:
         return coefficients, converged
 
     def _groups(self, weights: Tensor, levels: Tensor, order: Tensor) -> Iterator[tuple[slice, bool]]:
-        stretches, counts = levels.unique(return_inverse=True, return_counts=True)[1:]
-        shares = stretches.bincount(weights.sign().mean(1)[order]) / counts
+        stretches, counts = levels.cpu().unique(return_inverse=True, return_counts=True)[1:]
+        shares = stretches.bincount(weights.sign().mean(1)[order].cpu()) / counts
         one_pass = weights.shape[1] * self.shape[0] * (min(self.shape[1], 200) + 30)
         return groups(counts.tolist(), shares.tolist(), STEP_PRICE * chunk_cells(self.device) / one_pass, self.shape[0])
 
