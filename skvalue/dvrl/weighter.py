@@ -65,7 +65,8 @@ class DVRLWeighter(BaseValuator):
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" follows ``estimator``, else y.
     n_jobs : int, default=None
-        Workers for the forest and for refits of ``estimator``. Torch keeps its own thread setting.
+        Workers for the forest and for refits of ``estimator``. None is one for refits, and for the forest as many
+        threads as torch has.
     device : str or torch.device, default="cpu"
         Where the network and the batched solvers run.
     random_state : int or RandomState, default=None

@@ -38,7 +38,9 @@ class KNNShapley(GameValuator):
     features : {"auto", "raw", "encoded"}, default="auto"
         Measure Euclidean distance on X as it is, or on skvalue's unit-free encoding. "auto" takes X as it is when its
         columns are numeric, complete and of like scales.
-    cv, task, n_jobs, device, random_state, verbose
+    n_jobs : int, default=None
+        Threads for the sorts. None is as many as torch has.
+    cv, task, device, random_state, verbose
         As in :class:`~skvalue.games.base.SampledGame`. Cross-fitting on more than about 15,000 rows judges by a
         sample of each fold.
 
