@@ -22,6 +22,7 @@ from xgboost import XGBClassifier
 
 import skvalue as sv
 from skvalue.base import BaseValuator, Weighing
+from skvalue.compose.default import Binner
 from skvalue.weighting.resampling import choose_donors
 
 
@@ -251,3 +252,11 @@ def test_resampling_refuses_what_it_cannot_deliver():
 def test_resampling_warns_of_mostly_repeated_rows():
     with pytest.warns(UserWarning, match="repeats.*ValuedClassifier"):
         sv.KCenterSubsampler(0.2).fit_transform(*blobs(100))
+
+
+def test_the_default_estimators_bins_are_even_and_keep_a_rare_level():
+    X = np.c_[np.random.default_rng(0).lognormal(size=1000), np.arange(1000) < 2, np.ones(1000)]
+    bins = Binner(10).fit_transform(X)
+    assert_allclose(np.bincount(bins[:, 0]), 100, atol=1)
+    assert (np.diff(bins[np.argsort(X[:, 0]), 0].astype(int)) >= 0).all()
+    assert_array_equal(bins[:, 1:], X[:, 1:] - [0, 1])

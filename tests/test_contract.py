@@ -1,5 +1,6 @@
 """What every valuator promises."""
 
+import gc
 import pickle
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info
 
 import skvalue as sv
+from skvalue.data import Problem
 from skvalue.games.base import GameValuator
 
 
@@ -123,6 +125,21 @@ for a, b, c in zip(pickle.loads(first), pickle.loads(second), fitted):
         np.testing.assert_array_equal(a.value_samples(X + 1, y), c.value_samples(X + 1, y))
 """
     subprocess.run([sys.executable, "-c", script, tmp_path / "saved"], check=True)
+
+
+@pytest.mark.parametrize("make", [blobs, curve])
+def test_working_copies_of_the_data_are_freed_as_fit_ends(valuator, make):
+    def n_problems():
+        return sum(type(thing) is Problem for thing in gc.get_objects())
+
+    valuator.fit(*make(60))  # torch's first imports hold on to their callers' frames
+    gc.disable()
+    try:
+        before = n_problems()
+        valuator.fit(*make(60))
+        assert n_problems() == before
+    finally:
+        gc.enable()
 
 
 def test_import_loads_neither_torch_nor_xgboost():

@@ -29,9 +29,29 @@ class Embedder(TransformerMixin, BaseEstimator):
         return tags
 
 
+class Binner(TransformerMixin, BaseEstimator):
+    """Numbers each column's quantile bins. Boosting would find them itself, but slowly once rows have weights."""
+
+    def __init__(self, n_bins: int) -> None:
+        self.n_bins = n_bins
+
+    def fit(self, X: np.ndarray, y: Any = None) -> "Binner":
+        levels = np.arange(1, self.n_bins) / self.n_bins
+        self.edges_ = []
+        for column in np.sort(X.T):
+            distinct = np.unique(column).astype(float)
+            ranks = np.unique(np.searchsorted(distinct, column[(levels * len(column)).astype(int)]))
+            middles = (distinct[:-1] + distinct[1:]) / 2
+            self.edges_.append(middles if len(distinct) <= self.n_bins else middles[ranks.clip(max=len(middles) - 1)])
+        return self
+
+    def transform(self, X: np.ndarray) -> np.ndarray:
+        return np.stack([np.searchsorted(*pair).astype(np.uint8) for pair in zip(self.edges_, X.T, strict=True)], 1)
+
+
 def default_estimator(task: str, n_rows: int) -> Pipeline:
     """On few rows, smaller trees on coarser bins are both faster and more accurate."""
     kind = HistGradientBoostingClassifier if task == CLASSIFICATION else HistGradientBoostingRegressor
-    sizes = {"max_leaf_nodes": int(np.clip(n_rows / 40, 4, 31)), "max_bins": int(np.clip(n_rows / 6, 16, 255))}
-    boost = kind(min_samples_leaf=5, early_stopping=False, random_state=0, **sizes)
-    return Pipeline([("embed", Embedder()), ("boost", boost)])
+    n_leaves, n_bins = int(np.clip(n_rows / 40, 4, 31)), int(np.clip(n_rows / 6, 16, 255))
+    boost = kind(max_leaf_nodes=n_leaves, min_samples_leaf=5, early_stopping=False, random_state=0)
+    return Pipeline([("embed", Embedder()), ("bin", Binner(n_bins)), ("boost", boost)])

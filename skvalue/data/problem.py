@@ -45,6 +45,7 @@ class Problem:
     score_params: Mapping[str, Any]
     seed: int
     memo: dict[str, Any] = field(default_factory=dict)  # for work that several stages of one fit share
+    is_tamed: bool = False
 
     @property
     def n_rows(self) -> int:
@@ -122,15 +123,16 @@ class Problem:
         """Maps encoded targets to those of :attr:`tamed`."""
         return np.asarray if self.n_classes else TamedTarget(self.y)
 
-    @cached_property
+    @property
     def tamed(self) -> "Problem":
         """The same problem with a numeric target's tails pulled in, so that a few rows cannot decide a comparison."""
-        if self.n_classes:
-            return self
+        return self if self.n_classes or self.is_tamed else self._tamed  # caching `self` would make a cycle
+
+    @cached_property
+    def _tamed(self) -> "Problem":
         _ = self.embedding, self.units  # computed once, for both
         other = copy(self)
-        other.y, other.codec = self.tame(self.y), TargetCodec()
-        other.tamed = other
+        other.y, other.codec, other.is_tamed = self.tame(self.y), TargetCodec(), True
         return other
 
     def seen_through(self, embedding: np.ndarray) -> "Problem":
@@ -139,7 +141,7 @@ class Problem:
         other = copy(self)
         other.features = other.embedding = embedding
         other.memo = {}
-        vars(other).pop("tamed", None)
+        vars(other).pop("_tamed", None)
         return other
 
     def deal(self, rows: np.ndarray, n_folds: int) -> list[Split]:
