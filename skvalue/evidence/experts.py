@@ -84,7 +84,7 @@ class ForestExpert:
         coarse = 3 if self.rough else np.clip(len(train) / FINE_ROWS, 1, 2) if targets.shape[1] > 1 else 1
         leaf = int(max(LEAF_ROWS * coarse, len(train) * targets.shape[1] * N_TREES / MAX_TREE_OUTPUTS))
         tried = max(width**0.5, min(width / 3, 16)) if targets.shape[1] == 1 else width**0.5
-        tried = max(tried / min(coarse, 2), min(tried, 2))
+        tried = max(tried / min(coarse, 2), min(tried, 3))
         tree = DecisionTreeRegressor(max_features=round(tried), min_samples_leaf=leaf, random_state=rng.integers(2**31))
         with config_context(skip_parameter_validation=True):
             tree.fit(rows.embedding[train], targets[train], rows.weights[train], check_input=False)
