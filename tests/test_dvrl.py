@@ -189,3 +189,11 @@ def test_many_trusted_rows_are_no_sign_of_a_shift(n_pool):
     fitted = weighter().fit(X, np.where(trusted, y, labels), trusted=trusted)
     assert not fitted.shifted_
     assert np.mean(fitted.flagged_[~trusted] == wrong[~trusted]) > 0.97
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shift_is_found_when_one_group_holds_most_trusted_rows(seed):
+    rows = np.arange(1240)
+    X, trusted = np.random.default_rng(seed).normal(size=(1240, 4)), rows >= 40
+    fitted = weighter().fit(X + 2 * trusted[:, None], X[:, 0] + 9 * trusted, trusted=trusted, groups=rows.clip(max=62))
+    assert fitted.shifted_

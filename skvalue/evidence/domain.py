@@ -116,6 +116,8 @@ class DomainEvidence:
             self.strays = strays
         # A model of the reference must not win just by having more right labels to learn from.
         few = sample(reference, max(int(right[pool].sum() * HANDICAP), MIN_REFERENCE), problem.seed)
+        if len(np.unique(problem.units[few])) < MIN_REFERENCE:  # one large group has crowded the others out
+            few = np.union1d(few, reference[np.unique(problem.units[reference], return_index=True)[1][:MIN_REFERENCE]])
         if self._differs(problem, pool, reference, few, right, device):
             self._model_target(problem, pool, reference, few, right, device)
 
