@@ -12,7 +12,9 @@ from scipy.ndimage import zoom
 from sklearn.datasets import fetch_california_housing, fetch_openml
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
+from xgboost import XGBClassifier
 
 folder = None  # of the local copies; run.py sets it
 OPENML = {
@@ -72,6 +74,14 @@ def encoded(name, classes=True):
     if y.dtype.kind in "if":
         return by_hand(X), (y > y.mean() * (name != "blog")).astype(int) if classes else y.astype(float)
     return by_hand(X), np.unique(y, return_inverse=True)[1]
+
+
+def panel(name):
+    """One of the small tables in panel.npz, or one of the larger ones."""
+    if name in OPENML:
+        return encoded(name)
+    arrays = np.load(local("panel.npz"))
+    return arrays[f"{name}_X"].astype(float), arrays[f"{name}_y"]
 
 
 def split(X, y, seed, n=1000, n_val=200, n_test=3000, scale=True):
@@ -136,5 +146,25 @@ def score_on(model, task, rows=slice(None), **params):
     return model.fit(task.X[rows], task.y[rows], **params).score(task.X_test, task.y_test)
 
 
+def judged(model, task):
+    """A fitted classifier's accuracy and log loss on the test rows."""
+    proba = model.predict_proba(task.X_test)
+    loss = log_loss(task.y_test, proba, labels=range(proba.shape[1]))
+    return {"accuracy": np.mean(proba.argmax(axis=1) == task.y_test), "log loss": loss}
+
+
+def careful(kind=XGBClassifier):
+    """XGBoost as one would regularise it for a small, noisy table."""
+    shares = {"subsample": 0.7, "colsample_bytree": 0.5}
+    return kind(n_estimators=120, max_depth=4, learning_rate=0.07, min_child_weight=3, max_bin=64, **shares)
+
+
 def averaged(records, *keys):
     return pd.DataFrame(records).groupby(list(keys), sort=False).mean()
+
+
+def paired(records, *keys):
+    """A column for each ``way``, whose cells hold the mean accuracy and log loss."""
+    means = averaged(records, *keys, "way")
+    cells = means.apply(lambda line: f"{line['accuracy']:.3f} / {line['log loss']:.3f}", axis=1)
+    return cells.unstack(sort=False)

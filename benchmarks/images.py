@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import torch
-from data import averaged, local, split, timed, validation
+from data import averaged, judged, local, split, timed, validation
 from noise import cleanlab, noisy_task
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
@@ -73,8 +73,8 @@ def resnet_features(images):
 
 def cifar_features():
     """Logistic regression on ResNet-18 features of 4,000 CIFAR-10 images at 128 pixels, with 1,000 validation rows.
-    With 40% uniform noise the DVRL paper reports 0.680 unweighted, 0.890 with DVRL and 0.941 on the clean rows, for
-    a deep network trained on the full set."""
+    Cells are accuracy / log loss. With 40% uniform noise the DVRL paper reports 0.680 unweighted, 0.890 with DVRL and
+    0.941 on the clean rows, for a deep network trained on the full set."""
     (images, frame), records = cifar(), []
     task = split(resnet_features(images[:7000]), frame["label"].to_numpy(int)[:7000], 0, n=4000, n_val=1000)
     human = {
@@ -90,7 +90,7 @@ def cifar_features():
             "DVRL": ours,
         }
         models["clean rows only"] = plain.fit(task.X[right], y[right])
-        scores = {label: model.score(task.X_test, task.y_test) for label, model in models.items()}
+        scores = {label: "{:.3f} / {:.3f}".format(*judged(model, task).values()) for label, model in models.items()}
         records.append(
             {
                 "labels": name,
@@ -99,7 +99,7 @@ def cifar_features():
                 **scores,
             }
         )
-    return averaged(records, "labels")
+    return pd.DataFrame(records).set_index("labels")
 
 
 def cifar_convnet():

@@ -1,12 +1,18 @@
 """Wrong labels, wrong targets and raw data."""
 
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pandas as pd
 from data import (
     averaged,
     by_hand,
+    careful,
     encoded,
+    judged,
     local,
+    paired,
     pooled,
     raw,
     rossmann,
@@ -26,6 +32,7 @@ from skvalue.datasets import corrupt_features, corrupt_labels, corrupt_targets
 from skvalue.metrics import discovery_curve, removal_curve
 
 TABLES = "adult", "electricity", "pol", "fried", "usps"
+KINDS = "uniform", "one_way", "by_feature", "imbalanced", "noisy features"
 
 
 def data_oob(X, y):
@@ -52,72 +59,70 @@ def noisy_task(name, kind="uniform", seed=0, **sizes):
 
 
 def wrong_labels():
-    """Means over Adult, Electricity, Pol, Fried and USPS, one draw each: 1,000 rows, 200 trusted rows and XGBoost. A
-    fifth of the rows are corrupted (one way: 40% of one class; imbalanced: a tenth, after thinning one class to a
-    fifth). The peers get the trusted rows too, but take no mask. AP is the average precision of the ranking, F1 is
-    that of the flags, and the oracle drops exactly the corrupted rows."""
+    """Means over Adult, Electricity, Pol, Fried and USPS, one draw each: 1,000 rows and 200 trusted rows. A fifth of
+    the rows are corrupted (one way: 40% of one class; imbalanced: a tenth, after thinning one class to a fifth). The
+    peers get the trusted rows too, but take no mask. AP is the average precision of the ranking, and F1 is that of
+    the flags."""
     records = []
-    for kind in ("uniform", "one_way", "by_feature", "imbalanced", "noisy features"):
+    for kind in KINDS:
         for seed, name in enumerate(TABLES):
             task = noisy_task(name, kind, seed)
             X, y, trusted = pooled(task)
-            ours, peer = (
-                sv.ValuedClassifier(sv.DVRLWeighter(random_state=0), XGBClassifier()),
-                cleanlab(XGBClassifier()),
-            )
-            right = np.r_[~task.wrong, trusted[trusted]]
-            models = (
-                XGBClassifier().fit(X, y),
-                peer.fit(X, y),
-                ours.fit(X, y, trusted=trusted),
-                XGBClassifier().fit(X[right], y[right]),
-            )
-            accuracies = (model.score(task.X_test, task.y_test) for model in models)
+            ours, peer = sv.DVRLWeighter(random_state=0).fit(X, y, trusted=trusted), cleanlab(XGBClassifier()).fit(X, y)
             records.append(
                 {
                     "noise": kind.replace("_", " "),
                     "AP, Data-OOB": average_precision_score(task.wrong, -data_oob(X, y)[~trusted]),
-                    "AP, DVRL": average_precision_score(task.wrong, -ours.valuator_.values_[~trusted]),
+                    "AP, DVRL": average_precision_score(task.wrong, -ours.values_[~trusted]),
                     "F1, cleanlab": f1_score(task.wrong, np.asarray(peer.label_issues_mask)[~trusted]),
-                    "F1, DVRL": f1_score(task.wrong, ours.valuator_.flagged_[~trusted]),
+                    "F1, DVRL": f1_score(task.wrong, ours.flagged_[~trusted]),
                 }
-                | dict(zip(("accuracy, plain", "cleanlab", "DVRL", "oracle"), accuracies, strict=True))
             )
     return averaged(records, "noise")
 
 
+def through_kinds():
+    """Accuracy / log loss of XGBoost after training on the same rows. The oracle drops exactly the corrupted ones."""
+    records = []
+    for kind in KINDS:
+        for seed, name in enumerate(TABLES):
+            task = noisy_task(name, kind, seed)
+            X, y, trusted = pooled(task)
+            right = np.r_[~task.wrong, trusted[trusted]]
+            for label, learner in (("default", XGBClassifier), ("regularised", careful)):
+                models = {
+                    "plain": learner().fit(X, y),
+                    "cleanlab": cleanlab(learner()).fit(X, y),
+                    "DVRL": sv.ValuedClassifier(estimator=learner()).fit(X, y, trusted=trusted),
+                    "oracle": learner().fit(X[right], y[right]),
+                }
+                keys = {"noise": kind.replace("_", " "), "XGBoost": label}
+                records += [keys | {"way": way} | judged(model, task) for way, model in models.items()]
+    return paired(records, "noise", "XGBoost")
+
+
 def every_method():
-    """Each valuator with default arguments on the same five tables with uniform noise and 200 validation rows, and on
-    the same rows with clean labels. Gains are in XGBoost's accuracy over no weighting; subsamplers keep half."""
-    kinds = (
-        sv.DVRLWeighter,
-        sv.DULShapley,
-        sv.DataShapley,
-        sv.DataBanzhaf,
-        sv.KNNShapley,
-        sv.TracIn,
-        sv.InfluenceFunction,
-    )
+    """Each valuator with default arguments on the same five tables with uniform noise and 200 validation rows, with
+    its auditor and alone (`auditor=None`). The AUC is that of the values, for the wrong labels. The other figures are
+    changes from no weighting, for regularised XGBoost; the last two are on the same rows with clean labels. CheckSel
+    keeps half."""
+    games = sv.DULShapley(), sv.DataShapley(), sv.DataBanzhaf(), sv.KNNShapley()
+    gradients = sv.TracIn(), sv.InfluenceFunction(), sv.LearningToReweight(), sv.CheckSelSubsampler(subset_size=0.5)
     records = []
     for seed, name in enumerate(TABLES):
-        task, clean = noisy_task(name, seed=seed), split(*encoded(name), seed)
-        plain = [score_on(XGBClassifier(), rows) for rows in (task, clean)]
-        for valuator in (*(kind() for kind in kinds), sv.LearningToReweight(), sv.CheckSelSubsampler(subset_size=0.5)):
-            models = [sv.ValuedClassifier(valuator.set_params(random_state=0), XGBClassifier()) for _ in plain]
-            gains = [
-                score_on(m, rows, **validation(task)) - p
-                for m, rows, p in zip(models, (task, clean), plain, strict=True)
-            ]
-            records.append(
-                {
-                    "method": type(valuator).__name__,
-                    "AUC for wrong labels": roc_auc_score(task.wrong, -models[0].valuator_.values_),
-                    "gain, noisy": gains[0],
-                    "gain, clean": gains[1],
-                    "flagged, clean": models[1].valuator_.flagged_.mean(),
-                }
-            )
-    return averaged(records, "method")
+        tasks = {"noisy": noisy_task(name, seed=seed), "clean": split(*encoded(name), seed)}
+        plain = {labels: judged(careful().fit(task.X, task.y), task) for labels, task in tasks.items()}
+        for valuator, auditor in product((sv.DVRLWeighter(), *games, *gradients), ("auto", None)):
+            model = sv.ValuedClassifier(valuator.set_params(auditor=auditor, random_state=0), careful())
+            record = {"method": type(valuator).__name__, "auditor": str(auditor)}
+            for labels, task in tasks.items():
+                scores = judged(model.fit(task.X, task.y, **validation(task)), task)
+                if labels == "noisy":
+                    record["AUC"] = roc_auc_score(task.wrong, -model.valuator_.values_)
+                    record |= {key: scores[key] - plain[labels][key] for key in scores}
+            record["log loss, clean"] = scores["log loss"] - plain["clean"]["log loss"]
+            records.append(record | {"flagged, clean": model.valuator_.flagged_.mean()})
+    return averaged(records, "method", "auditor")
 
 
 def wrong_targets():
@@ -129,16 +134,18 @@ def wrong_targets():
         task = split(*encoded(name, classes=False), 0)
         task.y, wrong = corrupt_targets(task.y, random_state=0)
         task.X, task.y, trusted = pooled(task)
-        records.append(
-            {
-                "data": name,
-                "plain": score_on(XGBRegressor(), task),
-                "cleanlab": score_on(CleanLearning(XGBRegressor(), seed=0), task),
-                "DVRL": score_on(sv.ValuedRegressor(estimator=XGBRegressor()), task, trusted=trusted),
-                "oracle": score_on(XGBRegressor(), task, np.r_[~wrong, trusted[trusted]]),
-            }
-        )
-    return averaged(records, "data")
+        for label, learner in (("default", XGBRegressor), ("regularised", partial(careful, XGBRegressor))):
+            records.append(
+                {
+                    "data": name,
+                    "XGBoost": label,
+                    "plain": score_on(learner(), task),
+                    "cleanlab": score_on(CleanLearning(learner(), seed=0), task),
+                    "DVRL": score_on(sv.ValuedRegressor(estimator=learner()), task, trusted=trusted),
+                    "oracle": score_on(learner(), task, np.r_[~wrong, trusted[trusted]]),
+                }
+            )
+    return averaged(records, "data", "XGBoost")
 
 
 def dvrl_speed():
@@ -173,14 +180,16 @@ def removal_and_discovery():
 
 
 def validation_size():
-    """Adult with a fifth of 1,000 labels wrong, mean of three draws. The paper reports that ten rows are usable."""
+    """Adult with a fifth of 1,000 labels wrong, mean of three draws, with regularised XGBoost. The paper reports that
+    ten rows are usable."""
     records = []
     for seed in range(3):
         task = noisy_task("adult", seed=seed, n_val=400)
         for size in (0, 10, 50, 100, 400):
             held = {name: part[:size] for name, part in validation(task).items() if size}
-            model = sv.ValuedClassifier(estimator=XGBClassifier())
-            accuracy = {"accuracy": score_on(model, task, **held), "unweighted": score_on(XGBClassifier(), task)}
+            model = sv.ValuedClassifier(estimator=careful()).fit(task.X, task.y, **held)
+            plain = judged(careful().fit(task.X, task.y), task)
+            accuracy = judged(model, task) | {f"{key}, unweighted": score for key, score in plain.items()}
             records.append(
                 {
                     "validation rows": size,

@@ -18,9 +18,10 @@ import scale
 import shift
 import subsets
 import timing
+import training
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-MODULES = noise, shift, games, subsets, images, scale, timing, gpu
+MODULES = training, noise, shift, games, subsets, images, scale, timing, gpu
 
 
 def cell(value):

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import skvalue
 
-METHODS = "DVRLWeighter", "CheckSelSubsampler", "DULShapley"
+METHODS = "LabelAuditor", "DVRLWeighter", "CheckSelSubsampler", "DULShapley"
 CASES = "100,000 x 50", "1,000,000 x 50", "100,000 x 100,000 sparse", "10,000 x 50, 100 classes", "10,000 x 2,000"
 
 

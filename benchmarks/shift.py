@@ -4,8 +4,20 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from data import across, averaged, digit_domains, pooled, rossmann, rossmann_by_hand, spam_domains, timed, validation
+from data import (
+    across,
+    averaged,
+    digit_domains,
+    judged,
+    pooled,
+    rossmann,
+    rossmann_by_hand,
+    spam_domains,
+    timed,
+    validation,
+)
 from noise import noisy_task
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from sklearn.neural_network import MLPRegressor
@@ -17,6 +29,7 @@ import skvalue as sv
 PUBLISHED = {"marginal": "validation", "n_draws": 1, "network": (100, 100, 100, 10), "n_iter_no_change": None}
 FORMS = {
     "published settings, 500 steps": {**PUBLISHED, "scoring": "accuracy", "max_iter": 500},
+    "policy alone (auditor=None)": {"auditor": None},
     "marginal information alone": {"max_iter": 0},
     "default": {},
 }
@@ -64,20 +77,17 @@ def domain_shift():
         task, plain = across(*domains(), 1), LogisticRegression(max_iter=300)
         (X, y, trusted), valued = pooled(task), sv.ValuedClassifier(estimator=plain)
         ways = {
-            "always the commonest class": lambda: np.full(len(task.y_test), np.bincount(task.y_val).argmax()),
-            "source rows": lambda: plain.fit(task.X, task.y).predict(task.X_test),
-            "source rows, DVRL": lambda: valued.fit(task.X, task.y, **validation(task)).predict(task.X_test),
-            "target rows": lambda: plain.fit(task.X_val, task.y_val).predict(task.X_test),
-            "both": lambda: plain.fit(X, y).predict(task.X_test),
-            "both, DVRL": lambda: valued.fit(X, y, trusted=trusted).predict(task.X_test),
+            "always the commonest class": lambda: DummyClassifier().fit(task.X_val, task.y_val),
+            "source rows": lambda: plain.fit(task.X, task.y),
+            "source rows, C=0.01": lambda: LogisticRegression(C=0.01, max_iter=300).fit(task.X, task.y),
+            "source rows, DVRL": lambda: valued.fit(task.X, task.y, **validation(task)),
+            "target rows": lambda: plain.fit(task.X_val, task.y_val),
+            "both": lambda: plain.fit(X, y),
+            "both, DVRL": lambda: valued.fit(X, y, trusted=trusted),
         }
-        for way, predict in ways.items():
-            predicted = predict()
-            scores = {
-                "accuracy": np.mean(predicted == task.y_test),
-                "balanced": balanced_accuracy_score(task.y_test, predicted),
-            }
-            records.append({"task": name, "trained on": way, **scores})
+        for way, fit in ways.items():
+            balanced = balanced_accuracy_score(task.y_test, (model := fit()).predict(task.X_test))
+            records.append({"task": name, "trained on": way, "balanced accuracy": balanced, **judged(model, task)})
     return averaged(records, "task", "trained on")
 
 

@@ -1,11 +1,12 @@
 """Subset selection, its objectives and its transfer."""
 
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
-from data import averaged, encoded, local, raw, score_on, split, timed, validation
+from data import averaged, careful, encoded, judged, local, paired, raw, score_on, split, timed, validation
 from noise import noisy_task
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler, normalize
@@ -62,6 +63,23 @@ def subset_sizes():
     return table.assign(**{"50%": table["50%"].where(table["100%"].isna())})[
         ["1%", "5%", "20%", "50%", "100%", "seconds"]
     ]
+
+
+def subset_losses():
+    """Accuracy / log loss on 5% of the same clean rows. The SVM's probabilities are calibrated on its own subset."""
+    records = []
+    learners = {"SVM": lambda: CalibratedClassifierCV(SVC(C=5), ensemble=False), "regularised XGBoost": careful}
+    for name in ("usps", "fashion_mnist", "pol"):
+        task = split(*encoded(name), 0, n=4000)
+        chosen = choices(0.05)["CheckSel"](task.X, task.y, **validation(task))
+        subsets = [
+            *(("random", rows) for rows in random_rows(4000, 200)),
+            ("CheckSel", chosen),
+            ("all rows", slice(None)),
+        ]
+        for (label, learner), (way, rows) in product(learners.items(), subsets):
+            records.append({"learner": label, "way": way} | judged(learner().fit(task.X[rows], task.y[rows]), task))
+    return paired(records, "learner")
 
 
 def checkpoints():

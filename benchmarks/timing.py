@@ -25,6 +25,7 @@ from skvalue.base import BaseValuator
 
 KINDS = [kind for name in sv.__all__ if isinstance(kind := getattr(sv, name), type) and issubclass(kind, BaseValuator)]
 REPEATS = {200: 3, 10_000: 1, 200_000: 1}  # by rows
+LEADS = "DVRLWeighter", "DULShapley", "CheckSelSubsampler"
 FORMS = "dense", "sparse", "frame"
 WORK = (
     (BaseValuator, "_fit"),
@@ -74,13 +75,13 @@ def ways(valuator, form, folder):
     }
 
 
-def measure(valuator, n, form):
+def measure(valuator, n, form, every_way=True):
     """Yield a record for each way to train, unless the method refuses this size."""
     made, y = tables(n)
     for _ in range(REPEATS[n]):
         with TemporaryDirectory() as folder:
             models = ways(valuator, form, folder)
-            for way in models if valuator != "passthrough" else ["search"]:
+            for way in ["search"] if valuator == "passthrough" else list(models)[: None if every_way else 1]:
                 with stopwatch() as (seconds, calls):
                     try:
                         total = timed(partial(models[way].fit, made[form], y))[1]
@@ -99,7 +100,7 @@ def grid():
     for n, form in product(REPEATS, FORMS):
         bare = {"search": min(record["added"] for record in measure("passthrough", n, form))}
         for kind in KINDS:
-            for record in measure(kind(random_state=0), n, form):
+            for record in measure(kind(random_state=0), n, form, n < 200_000 or kind.__name__ in LEADS):
                 record["added"] -= bare.get(record["way"], 0)
                 records.append({"method": kind.__name__, "rows": f"{n:,}", "form": form, **record})
     return pd.DataFrame(records).groupby(["method", "rows", "form", "way"], sort=False).min().reset_index()
@@ -107,19 +108,19 @@ def grid():
 
 def sizes():
     """Seconds for `fit` with default arguments, two classes and no trusted rows: 30 dense columns, 3,030 sparse ones,
-    or the dense ones in a frame with a string column. Best of three runs, or nine at 200 rows. A blank is a refusal
-    that names another method."""
+    or the dense ones in a frame with a string column. Best of three runs, or nine at 200 rows; at 200,000, one run
+    for all but the three leads. A blank is a refusal that names another method."""
     cells = grid().assign(data=lambda table: table["rows"] + " " + table["form"])
     return cells.pivot_table("alone", "method", "data", "min", sort=False)
 
 
 def interfaces():
     """The time that each way to train adds to that of the valuation and of a logistic regression, which are timed
-    within the same run; over all the methods and forms above. The search has two folds, three values of `C` and
-    `memory`. It values the rows three times for its seven fits, and what it adds without a valuator is subtracted.
-    Its cost is the cache's, and that of scikit-learn's Pipeline is the resampling's."""
+    within the same run; over all the methods and forms above, or the three leads at 200,000 rows. The search has two
+    folds, three values of `C` and `memory`. It values the rows three times for its seven fits, and what it adds without
+    a valuator is subtracted. Its cost is the cache's, and that of scikit-learn's Pipeline is the resampling's."""
     cells = grid().assign(percent=lambda table: 100 * table["added"] / table["work"], ms=grid()["added"] * 1000)
-    leads = cells[cells["method"].isin(["DVRLWeighter", "DULShapley", "CheckSelSubsampler"])]
+    leads = cells[cells["method"].isin(LEADS)]
     every, leads = (part.groupby(["way", "rows"], sort=False) for part in (cells, leads))
     columns = {
         "median, ms": every["ms"].median(),

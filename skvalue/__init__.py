@@ -1,6 +1,7 @@
 """Find out what each training row is worth, and train better models with the answer."""
 
 from skvalue import datasets, metrics, plotting
+from skvalue.audit import LabelAuditor
 from skvalue.compose import Pipeline, ValuedClassifier, ValuedRegressor, make_pipeline
 from skvalue.dvrl import DVRLWeighter
 from skvalue.games import (
@@ -21,7 +22,7 @@ from skvalue.metrics import compare
 from skvalue.model_selection import TrustedKFold
 from skvalue.selection import KCenterSubsampler
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BetaShapley",
@@ -36,6 +37,7 @@ __all__ = [
     "InfluenceFunction",
     "KCenterSubsampler",
     "KNNShapley",
+    "LabelAuditor",
     "LearningToReweight",
     "LeastCore",
     "LeaveOneOut",

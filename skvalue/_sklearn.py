@@ -3,6 +3,7 @@
 from sklearn.base import _fit_context as fit_context
 from sklearn.linear_model._base import LinearModel
 from sklearn.model_selection._search import BaseSearchCV
+from sklearn.tree._tree import Tree
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
@@ -15,6 +16,7 @@ __all__ = [
     "LinearModel",
     "RealNotInt",
     "StrOptions",
+    "Tree",
     "check_feature_names_in",
     "fit_context",
     "num_samples",

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from copy import copy
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skvalue._sklearn import HasMethods, Interval, StrOptions, fit_context, num_samples
 from skvalue.data import Problem, build_problem
 from skvalue.data.features import as_table
-from skvalue.data.rows import column, indexable, row_index, take
+from skvalue.data.rows import column, indexable, take
 from skvalue.data.targets import CLASSIFICATION, REGRESSION, read_target
+from skvalue.weighting.harm import weigh_values
+from skvalue.weighting.weights import Weighing, Weights
+
+if TYPE_CHECKING:
+    from skvalue.audit import LabelAuditor
 
 COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -25,17 +30,6 @@ REFIT_CONSTRAINTS: dict[str, Any] = {
     "max_time": [POSITIVE, None],
     "n_jobs": [Integral, None],
 }
-
-
-class Weighing(NamedTuple):
-    """The weight and the flag of each row of the pool.
-
-    Weights that were fitted to the reference would flatter themselves on it, so ``unfitted`` holds ones that were not.
-    """
-
-    weights: np.ndarray
-    flagged: np.ndarray
-    unfitted: np.ndarray | None = None
 
 
 def task_of(estimator: Any) -> str:
@@ -62,7 +56,9 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     sample_weight_ : ndarray of shape (n_samples,)
         Non-negative weights of mean one, with the ``sample_weight`` of ``fit`` multiplied in.
     flagged_ : ndarray of shape (n_samples,)
-        Mask of the rows judged harmful.
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
     sample_indices_ : ndarray
         Sorted positions of the rows with non-zero weight.
     trusted_ : ndarray of shape (n_samples,)
@@ -77,14 +73,16 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         Iterations run, and fits of ``estimator`` or the built-in predictor.
     """
 
-    __metadata_request__fit: ClassVar = {"trusted": True, "X_val": True, "y_val": True}
+    __metadata_request__fit: ClassVar = {"trusted": True, "X_val": True, "y_val": True, "probabilities": True}
     _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "auditor": [StrOptions({"auto"}), HasMethods(["_serve"]), None],
         "cv": ["cv_object"],
         "task": [StrOptions({"auto", CLASSIFICATION, REGRESSION})],
         "device": "no_validation",
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     }
+    auditor: "LabelAuditor | str | None" = "auto"
     cv: Any
     task: str
     device: Any
@@ -100,6 +98,42 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
 
         if (scoring := getattr(self, "scoring", None)) is not None:
             resolve_scorer(scoring)
+        if self.auditor is None and problem.probabilities is not None:
+            raise ValueError("probabilities are for the auditor, and auditor is None. Pass one, or leave them out.")
+
+    def _task(self) -> str:
+        """The task that the parameters imply, or "auto"."""
+        return task_of(getattr(self, "estimator", None))
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Setting one such as ``auditor__noise_rate`` turns ``auditor="auto"`` into an auditor."""
+        from skvalue.audit import LabelAuditor
+
+        if any(name.startswith("auditor__") for name in params) and params.get("auditor", self.auditor) == "auto":
+            params["auditor"] = LabelAuditor()
+        return super().set_params(**params)
+
+    def _consult(self, problem: Problem, keep_evidence: bool = False) -> tuple["LabelAuditor | None", Problem]:
+        """Return a fitted copy of the auditor, and the problem with its audit.
+
+        Only with ``keep_evidence`` does the copy keep its fitted experts, which hold the encoded rows.
+        """
+        from skvalue.audit import LabelAuditor
+
+        if self.auditor is None:
+            return None, problem
+        auditor = LabelAuditor() if isinstance(self.auditor, str) else self.auditor
+        auditor._validate_params()
+        return auditor._serve(self, problem, keep_evidence)
+
+    def _audited(self, problem: Problem) -> Problem:
+        self.auditor_, problem = self._consult(problem)
+        return problem
+
+    def _appraise(self, problem: Problem) -> tuple[Problem, np.ndarray]:
+        """Return the audited problem, and the values of its pool."""
+        problem = self._audited(problem)
+        return problem, self._value(problem)
 
     def _device(self) -> Any:
         """``device``, or the CPU for a model that was fitted on a GPU and loaded without one."""
@@ -109,10 +143,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
 
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
         """Return the weight and the flag of each row of ``problem.pool``."""
-        from skvalue.weighting.harm import find_harmful
-
-        harmful = find_harmful(problem, values, self._device())
-        return Weighing((~harmful).astype(float), harmful)
+        return weigh_values(problem, values)
 
     def _unvalued(self, values: np.ndarray) -> tuple[float, float]:
         """The values shown for trusted rows, and for rows that the user gave no weight."""
@@ -128,6 +159,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         y_val: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
+        probabilities: Any = None,
         score_params: dict[str, Any] | None = None,
     ) -> Self:
         """Value the rows of X: against the trusted and validation rows, or else against each other by cross-fitting.
@@ -143,9 +175,13 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         X_val, y_val : like X and y, default=None
             Rows to value against, on which the final model is never trained.
         sample_weight : array-like of shape (n_samples,), default=None
-            The rows' own weights, which multiply into ``sample_weight_``.
+            How much each row matters. It multiplies into ``sample_weight_``, and has no say in the audit.
         groups : array-like of shape (n_samples,), default=None
             Rows of one group never judge each other. A splitter in ``cv`` receives it.
+        probabilities : array-like of shape (n_samples, n_classes) or (n_samples,), default=None
+            Predictions for the rows of X by a model that was not trained on them, as one more expert for the auditor:
+            a column for each class in sorted order or by name, the probability of the second of two classes, or the
+            predicted target. A row without one has NaN.
         score_params : dict, default=None
             Arguments for ``scoring`` or ``objective``. An array has one entry for each row of ``X_val`` when that
             is the only reference, and otherwise one for each row of X followed by any of ``X_val``.
@@ -154,37 +190,48 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         -------
         self
         """
-        held = {"trusted": trusted, "X_val": X_val, "y_val": y_val}
+        held = {"trusted": trusted, "X_val": X_val, "y_val": y_val, "probabilities": probabilities}
         self._fit(X, y, sample_weight=sample_weight, groups=groups, score_params=score_params, **held)
         return self
 
     @fit_context(prefer_skip_nested_validation=False)
-    def _fit(self, X: Any, y: Any, **data: Any) -> tuple[Problem, np.ndarray]:
+    def _fit(self, X: Any, y: Any, **data: Any) -> tuple[Problem, Weights]:
         from skvalue.utility.base import numerics
-        from skvalue.weighting.trusted import choose_multiplier, effective_rows, with_trusted
 
-        task = task_of(getattr(self, "estimator", None)) if self.task == "auto" else self.task
+        task = self._task() if self.task == "auto" else self.task
         problem = build_problem(X, y, task=task, cv=self.cv, seed=self._seed(), **data)
+        self._begin(problem)
+        with numerics(self.device):
+            problem, values = self._appraise(problem)
+            return problem, self._conclude(problem, values)
+
+    def _begin(self, problem: Problem) -> None:
         validate_data(self, problem.X, skip_check_array=True)
         self._check(problem)
         self._codec, self._fit_seed = problem.codec, problem.seed
-        with numerics(self.device):
-            values = self._value(problem)
-            weighing = self._weigh(problem, values)
-            weights, flagged = (self._spread(problem, part, 0) for part in weighing[:2])
-            unfitted = weights if weighing.unfitted is None else self._spread(problem, weighing.unfitted, 0)
-            # The trusted rows keep their share of the total, however many other rows the fitted weights drop.
-            kept = effective_rows(weights) / effective_rows(unfitted)
-            self.trusted_weight_ = max(1.0, kept * choose_multiplier(problem, unfitted, self.device))
-        top, ordinary = self._unvalued(values)
-        self.values_ = np.where(problem.trusted, top, self._spread(problem, values.astype(float), ordinary))
-        self.sample_weight_ = with_trusted(problem, weights, self.trusted_weight_)
-        self.sample_indices_ = np.flatnonzero(self.sample_weight_)
-        self.flagged_, self.trusted_ = flagged, problem.trusted
+
+    def _conclude(self, problem: Problem, values: np.ndarray) -> Weights:
+        """Set the results that every valuator has."""
+        from skvalue.weighting.trusted import choose_multiplier
+
+        self._index, self._y, self._sources = problem.index, problem.y[: problem.n_rows], copy(problem.sources)
         self.task_ = CLASSIFICATION if problem.n_classes else REGRESSION
-        self._index, self._y, self._sources = row_index(X, y), problem.y[: problem.n_rows], copy(problem.sources)
+        weighing, (top, ordinary) = self._weigh(problem, values), self._unvalued(values)
+        self.values_ = np.where(problem.trusted, top, self._spread(problem, values.astype(float), ordinary))
+        self.flagged_, self.trusted_ = self._spread(problem, weighing.flagged, 0), problem.trusted
+        weights, auditor = Weights(problem, weighing), self.auditor_
+        self._n_effective = weights.n_rows
+        if auditor is None or auditor is self:
+            self.trusted_weight_ = choose_multiplier(problem, weights.as_given, self._device())
+        else:
+            # Weights that were fitted to the trusted rows would flatter themselves on them. So those rows keep the
+            # share of the total that the auditor gave them, however many other rows are dropped.
+            self.trusted_weight_ = max(1.0, round(auditor.trusted_weight_ * weights.n_rows / auditor._n_effective, 6))
+        self.sample_weight_ = weights.as_given(self.trusted_weight_)
+        self.sample_indices_ = np.flatnonzero(self.sample_weight_)
+        self._corrections = weights.corrections(self.trusted_weight_) if auditor and auditor.relabel else None
         self.__dict__.pop("donor_indices_", None)
-        return problem, weights
+        return weights
 
     def _seed(self) -> int:
         return draw_seed(self.random_state)
@@ -248,20 +295,24 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         Returns
         -------
         report : DataFrame
-            On the index of X, else of y: ``value``, ``stderr`` where known, ``weight``, ``flagged`` and ``trusted``.
+            On the index of X, else of y: ``value``, ``stderr`` where known, ``weight``, ``flagged``, ``trusted`` and
+            the given ``label``; then the auditor's ``suggested`` label and its ``confidence``, the probability of that
+            label. In regression these are the expected target, and the probability that the given one is right.
             With ``by``, one line a key: ``rows``, the total ``value``, ``mean_value``, the mean ``weight``, and the
             counts of ``flagged`` and ``trusted`` rows.
         """
         check_is_fitted(self, "values_")
         errors = {"stderr": self.stderr_} if hasattr(self, "stderr_") else {}
         marks = {"weight": self.sample_weight_, "flagged": self.flagged_, "trusted": self.trusted_}
-        table = pd.DataFrame({"value": self.values_, **errors, **marks}, index=self._index)
+        labels = self._codec.decode(self._y)
+        opinion = {"suggested": labels, "confidence": np.nan} if self.auditor_ is None else self.auditor_._opinion()
+        table = pd.DataFrame({"value": self.values_, **errors, **marks, "label": labels, **opinion}, index=self._index)
         if by is None:
             return table
         if not isinstance(by, str):
             keys = column(by, "by", len(table))
         elif by == "class":
-            keys = self._codec.decode(self._y) if self._codec.n_classes else pd.qcut(self._y, 10, duplicates="drop")
+            keys = labels if self._codec.n_classes else pd.qcut(self._y, 10, duplicates="drop")
         elif by == "source" and self._sources is not None:
             keys = self._sources
         else:

@@ -7,6 +7,7 @@ import skvalue as sv
 
 # Every public valuator, on settings that are quick and still change the weights.
 VALUATORS = [
+    sv.LabelAuditor(),
     sv.DVRLWeighter(max_iter=3),
     sv.DULShapley(max_fits=400, cv=2),
     sv.DataShapley(max_fits=600, cv=2),

@@ -21,9 +21,10 @@ from skorch import NeuralNetClassifier, NeuralNetRegressor
 from xgboost import XGBClassifier
 
 import skvalue as sv
-from skvalue.base import BaseValuator, Weighing
+from skvalue.base import BaseValuator
 from skvalue.compose.default import Binner
 from skvalue.weighting.resampling import choose_donors
+from skvalue.weighting.weights import Weighing
 
 
 class FirstColumn(BaseValuator):
@@ -47,7 +48,7 @@ class Spy(ClassifierMixin, BaseEstimator):
         self.knob = knob
 
     def fit(self, X, y, sample_weight=None, tag=None):
-        self.classes_, self.X_, self.weights_, self.tag_ = np.unique(y), X, sample_weight, tag
+        self.classes_, self.X_, self.weights_, self.tag_, self.y_ = np.unique(y), X, sample_weight, tag, y
         return self
 
     def predict(self, X):
@@ -231,7 +232,7 @@ def test_resampling_is_proportional_within_each_class():
 
 
 def test_a_stock_pipeline_trains_through_label_noise():
-    X, y, wrong, held = noisy(400, n_val=1000)
+    X, y, wrong, held = noisy(800, n_val=1000)
     pipe = pipeline.make_pipeline(sv.DVRLWeighter(random_state=0), XGBClassifier()).fit(X, y)
     assert wrong[pipe[0].donor_indices_].mean() < 0.03
     assert pipe.score(*held.values()) > XGBClassifier().fit(X, y).score(*held.values()) + 0.03

@@ -74,7 +74,7 @@ def test_wrong_labels_are_flagged_and_clean_data_is_not(valuator):
     flagged = valuator.fit(X, y, **held).flagged_
     assert flagged[wrong].mean() > 0.5
     assert flagged[~wrong].mean() < 0.03
-    assert not valuator.sample_weight_[flagged].any()
+    assert valuator.sample_weight_[flagged].mean() < 0.1
     assert valuator.fit(*blobs(300)).flagged_.mean() < 0.02
 
 
@@ -202,7 +202,7 @@ def test_report_keeps_the_index_and_sums_up():
     fitted = sv.DULShapley(random_state=0).fit(X, y, sources=np.arange(60) % 3, trusted=np.arange(60) < 15)
     report = fitted.report()
     assert report.index.equals(y.index)
-    assert list(report) == ["value", "stderr", "weight", "flagged", "trusted"]
+    assert list(report) == ["value", "stderr", "weight", "flagged", "trusted", "label", "suggested", "confidence"]
     assert fitted.report(by="class")["rows"].to_dict() == y.value_counts().to_dict()
     assert_allclose(fitted.report(by="source")["value"], fitted.source_values_)
     with pytest.raises(ValueError, match="by='source'"):

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
-LAYERS = "_sklearn, data, utility, evidence, weighting, base, selection, dvrl games gradients, compose, "
+LAYERS = "_sklearn, data, utility, evidence, weighting, audit base, selection, dvrl games gradients, compose, "
 LAYERS += "datasets model_selection metrics, plotting, __init__"
 
 
@@ -24,4 +24,5 @@ def test_imports_point_one_way():
         own = path.relative_to(ROOT).with_suffix("").parts[1]
         modules = (node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom))
         for used in {module.split(".")[1] for module in modules if module.startswith("skvalue.")} - {own}:
-            assert height[used] < height[own], f"{path} imports {used}"
+            is_contract = {used, own} == {"audit", "base"}  # the auditor is a valuator, and every valuator has one
+            assert height[used] < height[own] or is_contract, f"{path} imports {used}"

@@ -19,7 +19,7 @@ from skvalue.dvrl import DVRLWeighter
 from skvalue.utility.fitting import fit_weighted, fresh
 from skvalue.utility.wrappers import Wrapper
 
-VALUATOR_DATA = "trusted", "X_val", "y_val", "sources", "score_params"
+VALUATOR_DATA = "trusted", "X_val", "y_val", "sources", "probabilities", "score_params"
 VALUATOR_PARAMS = *VALUATOR_DATA, "sample_weight", "groups"
 
 
@@ -54,13 +54,14 @@ class _Valued(MetaEstimatorMixin, BaseEstimator):
         Parameters
         ----------
         X, y
-            The training rows. The estimator gets X in the form given, less the rows of zero weight.
+            The training rows. The estimator gets X in the form given, less the rows of zero weight. Labels that
+            are shown to be wrong are corrected, unless the auditor has ``relabel=False``.
         sample_weight : array-like of shape (n_samples,), default=None
             Multiplies into the valuator's weights.
         **params
-            ``trusted``, ``X_val``, ``y_val``, ``groups``, ``sources`` and ``score_params`` go to the valuator, and the
-            rest to the estimator; a search gets ``groups`` too. With metadata routing on, each goes where it is
-            requested.
+            ``trusted``, ``X_val``, ``y_val``, ``groups``, ``sources``, ``probabilities`` and ``score_params`` go to
+            the valuator, and the rest to the estimator; a search gets ``groups`` too. With metadata routing on, each
+            goes where it is requested.
 
         Returns
         -------
@@ -79,7 +80,9 @@ class _Valued(MetaEstimatorMixin, BaseEstimator):
         self.valuator_ = valuator.fit(X, y, **ours | {"sample_weight": sample_weight})
         targets, classes = final_targets(X, y, self._task)
         estimator = fresh(self._estimator(len(targets)), draw_seed(valuator.random_state))
-        self._model = fit_weighted(estimator, X, targets, valuator.sample_weight_, classes, **theirs)
+        self._model = fit_weighted(
+            estimator, X, targets, valuator.sample_weight_, classes, valuator._corrections, **theirs
+        )
         self.estimator_ = estimator.estimator if isinstance(estimator, Wrapper) else estimator
         if classes is not None:
             self.classes_ = classes

@@ -147,7 +147,8 @@ class Pipeline(pipeline.Pipeline):
         last = last.estimator if isinstance(last, Relabelled) else last
         tail.steps[-1] = name, fresh(last, draw_seed(valuator.random_state)) if is_net(last) else last
         targets, classes = final_targets(X, y, task)
-        model = fit_weighted(tail, indexable(X), targets, valuator.sample_weight_, classes, **params)
+        weights, corrections = valuator.sample_weight_, valuator._corrections
+        model = fit_weighted(tail, indexable(X), targets, weights, classes, corrections, **params)
         if isinstance(model, Relabelled):
             model.estimator = tail.steps[-1][1]
             tail.steps[-1] = name, model

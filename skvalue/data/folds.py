@@ -11,6 +11,7 @@ from sklearn.model_selection import check_cv
 
 DEFAULT_FOLDS = 5
 MAX_CONFLICT = 0.15  # equal rows whose labels differ more often than this are separate observations, not copies
+MIN_REPEATS = 1.2  # rows that tell one story, on average, below which it is not worth telling them apart
 MIN_DISTINCT = 10  # with fewer distinct rows, a model that has not seen a row's equals knows nothing about it
 
 
@@ -28,6 +29,27 @@ def linked_rows(hashes: np.ndarray, y: np.ndarray, groups: np.ndarray | None) ->
     units = pd.factorize(connected_components(graph, directed=False)[1][copies])[0]
     # Common rows can chain most groups into one unit, which no fold could hold out.
     return units if np.bincount(units).max() <= max(len(y) / 2, np.bincount(groups).max()) else groups
+
+
+def independent(units: np.ndarray, errors: np.ndarray, seed: int) -> np.ndarray:
+    """Mask as many rows as all of them are worth, spread over the units, given how alike a unit's errors are."""
+    centred = np.nan_to_num(errors - np.nanmean(errors))
+    repeats = np.square(np.bincount(units, centred)).sum() / (centred @ centred or 1)  # the design effect
+    if repeats < MIN_REPEATS:
+        return np.ones(len(units), bool)
+    order = np.random.default_rng(seed).permutation(len(units))
+    turns = pd.Series(order).groupby(units[order]).cumcount().to_numpy()
+    kept = order[np.argsort(turns, kind="stable")[: max(np.sum(turns == 0), round(len(units) / repeats))]]
+    return np.bincount(kept, minlength=len(units)) > 0
+
+
+def runs(units: np.ndarray, strata: np.ndarray, n_folds: int) -> np.ndarray:
+    """Give each row a fold: whole units, with each stratum cut into runs of consecutive ones."""
+    _, first, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    order, folds = np.lexsort((first, strata[first])), np.empty(len(first), int)
+    # Each stratum has as many units in each fold as dealing them out would give it.
+    folds[order] = np.sort(strata[first][order] * n_folds + np.arange(len(first)) % n_folds) % n_folds
+    return folds[unit_of_row]
 
 
 def deal(units: np.ndarray, strata: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,9 +13,22 @@ from scipy import sparse
 
 from skvalue._sklearn import num_samples
 from skvalue.data import folds
+from skvalue.data.audit import Audit
 from skvalue.data.features import FeatureEncoder, as_numbers, as_table, column_kinds, fingerprints, linear_view, stack
-from skvalue.data.rows import check_mask, check_weights, column, indexable, is_per_row, join, take, take_params
+from skvalue.data.rows import (
+    check_mask,
+    check_weights,
+    column,
+    indexable,
+    is_per_row,
+    join,
+    row_index,
+    take,
+    take_params,
+)
 from skvalue.data.targets import CLASSIFICATION, TamedTarget, TargetCodec, infer_task, read_target
+
+WHOLE = 0.85  # a fair sample of a hundred rows may lack one decile, or a few rare classes
 
 
 class Split(NamedTuple):
@@ -34,6 +47,7 @@ class Problem:
 
     X: Any
     X_val: Any
+    index: pd.Index
     tables: list[Any]
     y: np.ndarray
     codec: TargetCodec
@@ -44,7 +58,8 @@ class Problem:
     cv: Any
     score_params: Mapping[str, Any]
     seed: int
-    memo: dict[str, Any] = field(default_factory=dict)  # for work that several stages of one fit share
+    probabilities: np.ndarray | None = None  # held-out predictions made elsewhere; NaN for the rows of X_val
+    audit: Audit | None = None
     is_tamed: bool = False
 
     @property
@@ -75,11 +90,24 @@ class Problem:
     def strata(self) -> np.ndarray:
         return self.codec.strata(self.y)
 
+    @property
+    def reference_is_whole(self) -> bool:
+        """Whether the reference has rows of nearly all classes or deciles, so that it can judge a model alone."""
+        is_covered = np.isin(self.strata[: self.n_rows], self.strata[self.reference])
+        return bool(is_covered[self.weights[: self.n_rows] > 0].mean() >= WHOLE)
+
     @cached_property
-    def numbers(self) -> Any:
-        """The rows as they were given, if that is a complete numeric matrix; else None."""
+    def arrays(self) -> Any:
+        """The rows as they were given, in their own shape, if they are numeric and complete; else None."""
         blocks = [as_numbers(table) for table in self.tables]
-        return None if any(block is None for block in blocks) or getattr(self.X, "ndim", 2) != 2 else stack(blocks)
+        if any(block is None for block in blocks):
+            return None
+        return stack(blocks).reshape(-1, *self.X.shape[1:]) if getattr(self.X, "ndim", 2) > 2 else stack(blocks)
+
+    @property
+    def numbers(self) -> Any:
+        """The same if they are a matrix; else None."""
+        return self.arrays if getattr(self.X, "ndim", 2) == 2 else None
 
     @cached_property
     def encoder(self) -> FeatureEncoder:
@@ -118,6 +146,12 @@ class Problem:
         """The splits of X made by the user's splitter, if ``cv`` is one."""
         return folds.given_splits(self.cv, self.X, self.codec.decode(self.y[: self.n_rows]), self.groups)
 
+    @property
+    def is_in_order(self) -> bool:
+        """Whether ``cv`` always trains on earlier rows than it tests, which says that they are in order of time."""
+        splits = [split for split in self.given_splits or () if len(split[0]) and len(split[1])]
+        return len(splits) > 1 and all(train.max() < test.min() for train, test in splits)
+
     @cached_property
     def tame(self) -> Any:
         """Maps encoded targets to those of :attr:`tamed`."""
@@ -130,23 +164,39 @@ class Problem:
 
     @cached_property
     def _tamed(self) -> "Problem":
-        _ = self.embedding, self.units  # computed once, for both
+        return self.changed(y=self.tame(self.y), codec=TargetCodec(), is_tamed=True)
+
+    def changed(self, **changes: Any) -> "Problem":
+        """A copy with some members replaced, which shares the encoding and the units."""
+        _ = self.embedding, self.units, self.given_splits
         other = copy(self)
-        other.y, other.codec, other.is_tamed = self.tame(self.y), TargetCodec(), True
+        vars(other).pop("_tamed", None)
+        vars(other).update(changes)
+        return other
+
+    def unweighted(self) -> "Problem":
+        """The same problem with a weight of one for each row that has any."""
+        return self.changed(weights=np.sign(self.weights))
+
+    def with_cv(self, cv: Any) -> "Problem":
+        """The same problem, held out in another way."""
+        other = self.changed(cv=cv)
+        for name in ("given_splits", "splits"):
+            vars(other).pop(name, None)
         return other
 
     def seen_through(self, embedding: np.ndarray) -> "Problem":
         """The same problem with other features, such as a network's."""
-        _ = self.units
-        other = copy(self)
-        other.features = other.embedding = embedding
-        other.memo = {}
-        vars(other).pop("_tamed", None)
-        return other
+        return self.changed(features=embedding, embedding=embedding)
 
     def deal(self, rows: np.ndarray, n_folds: int) -> list[Split]:
         """Split ``rows`` into stratified folds of whole units."""
         dealt = folds.deal(self.units[rows], self.strata[rows], n_folds, np.random.default_rng(self.seed))
+        return [Split(rows[train], rows[test]) for train, test in folds.hold_out_each(dealt)]
+
+    def runs(self, rows: np.ndarray, n_folds: int) -> list[Split]:
+        """The same with folds of consecutive rows. In a time series, a row's neighbours would give its answer away."""
+        dealt = folds.runs(self.units[rows], self.strata[rows], n_folds)
         return [Split(rows[train], rows[test]) for train, test in folds.hold_out_each(dealt)]
 
     def cross_splits(self, rows: np.ndarray) -> list[Split]:
@@ -195,6 +245,7 @@ def build_problem(
     sample_weight: Any = None,
     groups: Any = None,
     sources: Any = None,
+    probabilities: Any = None,
     score_params: Mapping[str, Any] | None = None,
     cv: Any = None,
     seed: int = 0,
@@ -225,7 +276,12 @@ def build_problem(
     groups = None if groups is None else column(groups, "groups", n_rows)
     sources = None if sources is None else column(sources, "sources", n_rows)
     encoded = codec.encode(targets)
-    return Problem(X, X_val, tables, encoded, codec, weights, mask, groups, sources, cv, score_params or {}, seed)
+    if probabilities is not None:
+        probabilities = codec.read_predictions(probabilities, n_rows, len(encoded))
+    per_row = weights, mask, groups, sources
+    return Problem(
+        X, X_val, row_index(X, y), tables, encoded, codec, *per_row, cv, score_params or {}, seed, probabilities
+    )
 
 
 def _check_enough(y: np.ndarray, task: str, trusted: np.ndarray, weights: np.ndarray) -> None:

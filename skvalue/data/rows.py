@@ -28,6 +28,11 @@ def take(X: Any, rows: np.ndarray) -> Any:
     return X[rows] if isinstance(X, np.ndarray) else safe_indexing(X, rows)
 
 
+def sample(rows: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Return at most ``size`` of some positions, drawn at random."""
+    return rows if len(rows) <= size else np.sort(np.random.default_rng(seed).choice(rows, size, replace=False))
+
+
 def join(top: Any, bottom: Any) -> Any:
     """Stack two tables in the container of the first."""
     if sparse.issparse(top):

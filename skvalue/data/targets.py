@@ -85,6 +85,27 @@ class TargetCodec:
             )
         return codes
 
+    def read_predictions(self, probabilities: Any, n_rows: int, n_padded: int) -> np.ndarray:
+        """Return held-out predictions as a column for each class, or one column, padded with rows of NaN."""
+        names = list(getattr(probabilities, "columns", ()))
+        try:
+            table = pd.DataFrame(np.asarray(probabilities)).to_numpy(float, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise ValueError("probabilities must be a table of numbers, with a line for each row of X.") from error
+        if self.n_classes == 2 and table.shape[1] == 1:
+            table = np.c_[1 - table, table]
+        elif self.classes is not None and set(map(str, names)) == set(map(str, self.classes)):
+            table = table[:, pd.Index(map(str, names)).get_indexer(list(map(str, self.classes)))]
+        if table.shape != (shape := (n_rows, max(self.n_classes, 1))):
+            columns = "a column for each class, in sorted order" if self.n_classes else "one predicted target each"
+            raise ValueError(f"probabilities has shape {table.shape} but needs {shape}: the rows of X, with {columns}.")
+        is_given = ~np.isnan(table).any(axis=1)
+        if np.isinf(table).any() or not is_given.any():
+            raise ValueError("probabilities holds infinity, or nothing but NaN. Pass finite held-out predictions.")
+        if self.n_classes and ((table < 0).any() or not np.allclose(table[is_given].sum(axis=1), 1, atol=0.02)):
+            raise ValueError("probabilities must be zero or more and sum to one in each row, as predict_proba's do.")
+        return np.vstack([np.where(is_given[:, None], table, np.nan), np.full((n_padded - n_rows, shape[1]), np.nan)])
+
     def decode(self, y: np.ndarray) -> np.ndarray:
         return y if self.classes is None else self.classes[y]
 

@@ -3,48 +3,49 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 from skvalue.data import Problem, Split
 from skvalue.data.features import linear_view
 from skvalue.evidence.domain import DomainEvidence, both
 from skvalue.evidence.labels import LabelEvidence
+from skvalue.evidence.views import NewRows
 from skvalue.utility.batched import BatchedUtility
 
 LOGIT_LIMIT = 3.0  # the policy starts no surer than this, so that draws can still explore
 
 
 class Marginal(NamedTuple):
-    """For each row: the logit that the policy starts from, the network's extra inputs, and the label's log odds."""
+    """For each row: the logit that the policy starts from, the network's extra inputs, and the log odds that its label
+    is right and that it suits the target domain."""
 
     start: np.ndarray
     columns: np.ndarray
     right: np.ndarray
+    suits: np.ndarray
 
 
 class EvidenceMarginal:
     """Cross-fitted evidence about the label and, given a reference, about the domain."""
 
-    def __init__(self, problem: Problem, n_jobs: int | None, device: Any) -> None:
-        self.tame, problem = problem.tame, problem.tamed
-        self.labels = LabelEvidence(problem, n_jobs=n_jobs, device=device)
-        self.domain = DomainEvidence(problem, expit(self.labels.log_odds), self.labels.misfit, device)
-        self.class_shares: np.ndarray | None = self.labels.class_shares
-        self.is_shifted = self.domain.target is not None
-        self.fitted = self._combine(self.labels.log_odds, problem.features, problem.embedding, problem.y)
+    def __init__(self, problem: Problem, labels: LabelEvidence, domain: DomainEvidence) -> None:
+        audit = problem.audit
+        assert audit is not None
+        self.labels, self.domain, self.tame, self.is_shifted = labels, domain, problem.tame, audit.shifted
+        counts = problem.weights[problem.pool] @ audit.truth[problem.pool]
+        self.class_shares = counts / counts.sum() if problem.n_classes else None
+        self.fitted = self._combine(audit.log_odds, problem.features, problem.embedding, problem.y)
 
     def _combine(self, right: np.ndarray, features: Any, embedding: np.ndarray, y: np.ndarray) -> Marginal:
-        suits, columns = self.domain.describe(features, embedding, y)
-        start = both(right, suits)
-        return Marginal(start, np.c_[np.tanh(right / LOGIT_LIMIT), columns], right if self.is_shifted else start)
+        suits, columns = self.domain.describe(features, embedding, self.tame(y))
+        return Marginal(both(right, suits), np.c_[np.tanh(right / LOGIT_LIMIT), columns], right, suits)
 
-    def of_new(self, features: Any, embedding: np.ndarray, y: np.ndarray) -> Marginal:
-        y = self.tame(y)
-        return self._combine(self.labels.judge_new(features, embedding, y), features, embedding, y)
+    def of_new(self, new: NewRows, y: np.ndarray) -> Marginal:
+        return self._combine(self.labels.judge_new(new, y).log_odds, new.features, new.embedding, y)
 
 
 class ValidationMarginal:
-    """The published form: the errors of one predictor trained on the validation rows, and a policy that starts even."""
+    """As published: the errors of one predictor trained on the validation rows, and a policy that starts even."""
 
     class_shares, is_shifted = None, False
 
@@ -54,11 +55,13 @@ class ValidationMarginal:
         for train, judges in problem.splits:
             models = utility.fit(np.ones((1, len(judges))), Split(judges, train))
             self.slopes, self.intercepts = utility.solver.coordinates.original(models.coefficients[0])
-            errors[train] = self.of_new(problem.features[train], problem.embedding[train], problem.y[train]).columns
-        self.fitted = Marginal(np.zeros(len(errors)), errors, np.full(len(errors), np.inf))
+            errors[train] = self.of_new(
+                NewRows(None, problem.features[train], problem.embedding[train]), problem.y[train]
+            ).columns
+        self.fitted = Marginal(np.zeros(len(errors)), errors, *np.full((2, len(errors)), np.inf))
 
-    def of_new(self, features: Any, embedding: Any, y: np.ndarray) -> Marginal:
-        outputs = linear_view(features, embedding) @ self.slopes.T + self.intercepts
+    def of_new(self, new: NewRows, y: np.ndarray) -> Marginal:
+        outputs = linear_view(new.features, new.embedding) @ self.slopes.T + self.intercepts
         if self.codec.n_classes:
             outputs = softmax(np.c_[np.zeros(len(y)), outputs] if self.codec.n_classes == 2 else outputs, axis=1)
-        return Marginal(np.zeros(len(y)), np.abs(self.codec.matrix(y) - outputs), np.full(len(y), np.inf))
+        return Marginal(np.zeros(len(y)), np.abs(self.codec.matrix(y) - outputs), *np.full((2, len(y)), np.inf))

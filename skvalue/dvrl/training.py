@@ -11,10 +11,10 @@ from scipy.special import expit
 from tqdm.auto import tqdm
 
 from skvalue.data import Problem, Split
+from skvalue.data.rows import sample
 from skvalue.dvrl.marginal import LOGIT_LIMIT, Marginal
 from skvalue.dvrl.network import network_output
 from skvalue.dvrl.rewards import ScoreReward
-from skvalue.utility.probe import sample
 
 CHECK_EVERY = 5  # steps between looks at the held-out judges
 HELD_OUT_FOLDS = 3  # one of these judges the policy and is not trained against
@@ -44,6 +44,7 @@ class Trainer:
     max_fits: float
     deadline: float
     verbose: int
+    must_prove: bool  # whether the start is an answer of its own, which the policy has to beat clearly
     history: list[dict[str, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -83,11 +84,11 @@ class Trainer:
         """Set some judges aside. They neither reward the policy nor, when cross-fitting, train the predictor."""
         problem = self.problem
         if len(problem.reference):
-            rest, held = problem.deal(problem.reference, HELD_OUT_FOLDS)[0]
+            rest, held = problem.runs(problem.reference, HELD_OUT_FOLDS)[0]
             splits, train = [Split(problem.pool, rest)], problem.pool
         else:
             train, held = problem.splits[-1]
-            splits = [Split(*(np.setdiff1d(part, held) for part in split)) for split in problem.splits[:-1]]
+            splits = [Split(*(part[~np.isin(part, held)] for part in split)) for split in problem.splits[:-1]]
         splits = [split for split in splits if len(split.train) and len(split.judges)]
         check = Split(sample(train, 2 * self.batch_size, problem.seed), sample(held, MAX_JUDGES, problem.seed))
         return (splits, check) if splits else None
@@ -118,11 +119,15 @@ class Trainer:
             if (scores - best) @ weights > MIN_STEP_GAIN * abs(first @ weights):
                 best, best_step, state = scores, len(self.history), deepcopy(self.net.module_.state_dict())
             progress = len(self.history) / (TRIAL * patience)
-            if progress >= 1 and not self.reward.is_clear_gain(first, best, weights):
+            if self.must_prove and progress >= 1 and not self.reward.is_clear_gain(first, best, weights):
                 break
-            if 1 / TRIAL <= progress < 1 and not self.reward.is_on_course(first, best, weights, progress):
+            if (
+                self.must_prove
+                and 1 / TRIAL <= progress < 1
+                and not self.reward.is_on_course(first, best, weights, progress)
+            ):
                 break
-        if state is None or not self.reward.is_clear_gain(first, best, weights):
+        if state is None or (self.must_prove and not self.reward.is_clear_gain(first, best, weights)):
             return 0
         self.net.module_.load_state_dict(state)
         return best_step

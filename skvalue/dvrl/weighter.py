@@ -9,15 +9,13 @@ import pandas as pd
 from scipy.special import expit
 
 from skvalue._sklearn import Interval, StrOptions
-from skvalue.base import COUNT, POSITIVE, REFIT_CONSTRAINTS, BaseValuator, Weighing
+from skvalue.audit import LabelAuditor
+from skvalue.base import COUNT, POSITIVE, REFIT_CONSTRAINTS, BaseValuator
 from skvalue.data import Problem
 from skvalue.data.features import CHUNK_ROWS, fingerprints
-from skvalue.evidence import DOUBTED
+from skvalue.data.rows import indexable
+from skvalue.weighting.weights import Weighing
 
-# A weight grows with the label's log odds up to a cap. Among many classes a wrong label seldom looks right by chance,
-# so the odds run higher, and the cap rises by this much for each factor of e in the number of rival classes.
-CAP, CAP_RISE = 2.2, 1.8
-NEARLY_CLEAN = 0.01  # with a smaller share of doubted rows, the others all keep full weight
 NEGLIGIBLE = 0.05  # a selection probability below this share of the top ones gives no weight
 
 
@@ -59,9 +57,14 @@ class DVRLWeighter(BaseValuator):
         The most fits of the predictor.
     max_time : float, default=None
         Seconds after which no further step starts.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, which the policy starts from. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the policy starts even and its probabilities are the
+        weights.
     cv : int, splitter or iterable of splits, default=None
         How rows are held out from the models that judge them. None or an int uses shuffled, stratified folds and
-        leave-one-out formulas that keep groups and copies together; a splitter binds every model.
+        leave-one-out formulas that keep groups and copies together; a splitter binds every model. With
+        ``TimeSeriesSplit()``, older rows also lose weight as fast as they go stale.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" follows ``estimator``, else y.
     n_jobs : int, default=None
@@ -78,6 +81,11 @@ class DVRLWeighter(BaseValuator):
     ----------
     values_ : ndarray of shape (n_samples,)
         Selection probabilities. :class:`~skvalue.base.BaseValuator` has the other shared attributes.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    half_life_ : float
+        With a ``cv`` that only ever tests later rows, the age in rows at which a row's value and weight are halved.
+        It is infinite otherwise, and where old rows are as good as new ones.
     history_ : DataFrame
         One line a step: the mean ``reward`` of the draws, the ``held_out`` reward where it was checked, and the
         ``mean_probability``.
@@ -132,6 +140,7 @@ class DVRLWeighter(BaseValuator):
         n_iter_no_change: int | None = 15,
         max_fits: int | None = None,
         max_time: float | None = None,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         n_jobs: int | None = None,
@@ -151,6 +160,7 @@ class DVRLWeighter(BaseValuator):
         self.n_iter_no_change = n_iter_no_change
         self.max_fits = max_fits
         self.max_time = max_time
+        self.auditor = auditor
         self.cv = cv
         self.task = task
         self.n_jobs = n_jobs
@@ -158,27 +168,33 @@ class DVRLWeighter(BaseValuator):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _consult(self, problem: Problem, keep_evidence: bool = False) -> tuple[LabelAuditor | None, Problem]:
+        return super()._consult(problem, self.marginal == "evidence")
+
     def _value(self, problem: Problem) -> np.ndarray:
         from skvalue.dvrl.marginal import EvidenceMarginal, ValidationMarginal
         from skvalue.dvrl.network import build_net
         from skvalue.dvrl.rewards import make_reward
+        from skvalue.dvrl.staleness import fit_half_life
         from skvalue.dvrl.training import Trainer, network_inputs
         from skvalue.utility.nets import seeded, to_cpu
+        from skvalue.weighting.trusted import can_judge
 
         deadline = time.perf_counter() + (self.max_time or np.inf)
-        self._model: EvidenceMarginal | ValidationMarginal = (
-            EvidenceMarginal(problem, self.n_jobs, self.device)
-            if self.marginal == "evidence"
-            else ValidationMarginal(problem, self.device)
-        )
+        evidence = self.auditor_ and self.auditor_._evidence
+        self._model = EvidenceMarginal(problem, *evidence) if evidence else ValidationMarginal(problem, self.device)
+        self.half_life_ = fit_half_life(problem, self.estimator, self.n_jobs, self.device)
         marginal = self._model.fitted
         reward = make_reward(problem, self._model, self.estimator, self.scoring, self.n_draws, self.n_jobs, self.device)
         width = network_inputs(problem.codec, problem.embedding[:1], problem.y[:1], marginal.columns[:1]).shape[1]
         with seeded(problem.seed, self.device):
             settings = self.learning_rate, self.exploration_weight, self.device
             self.net_ = build_net(self.network, width, marginal.columns.shape[1], *settings)
-            limits = self.max_iter, self.max_fits or np.inf, deadline
-            trainer = Trainer(problem, marginal, reward, self.net_, self.batch_size, *limits, self.verbose)
+            is_blind = evidence and self.n_iter_no_change and len(problem.reference) and not can_judge(problem)
+            limits = 0 if is_blind else self.max_iter, self.max_fits or np.inf, deadline
+            trainer = Trainer(
+                problem, marginal, reward, self.net_, self.batch_size, *limits, self.verbose, bool(evidence)
+            )
             self.policy_used_ = trainer.run(self.n_iter_no_change)
         reward.utility.warn_of_failures()
         self.history_ = pd.DataFrame(trainer.history, columns=["reward", "held_out", "mean_probability"])
@@ -190,7 +206,10 @@ class DVRLWeighter(BaseValuator):
         self._encoder = problem.encoder
         seen = pd.Series(values[problem.pool], [problem.hashes[problem.pool], problem.y[problem.pool]])
         self._seen = seen[~seen.index.duplicated()]
-        return values[problem.pool]
+        return values[problem.pool] * self._freshness(problem)
+
+    def _freshness(self, problem: Problem) -> np.ndarray:
+        return np.asarray(0.5 ** ((problem.n_rows - 1 - problem.pool) / self.half_life_))
 
     def _probabilities(self, codec: Any, embedding: np.ndarray, y: np.ndarray, marginal: Any) -> np.ndarray:
         from skvalue.dvrl.network import network_output
@@ -205,23 +224,29 @@ class DVRLWeighter(BaseValuator):
         return np.asarray(expit(logits))
 
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
-        if self.marginal == "validation":
-            return Weighing(values + 1e-12, values < 0.5)
-        odds = self._model.fitted.right[problem.pool]
-        sound, cap = expit(odds) > DOUBTED, CAP + CAP_RISE * np.log(max(problem.n_classes - 1, 1))
-        weights = unfitted = sound * (1.0 if sound.mean() > 1 - NEARLY_CLEAN else np.clip(odds / cap, 0, 1))
+        from skvalue.dvrl.marginal import EvidenceMarginal
+
+        audit, pool, freshness = problem.audit, problem.pool, self._freshness(problem)
+        if audit is None or not isinstance(self._model, EvidenceMarginal):
+            return Weighing(values + 1e-12, values < freshness / 2)
         # Agreement with a model of the reference teaches nothing new to a model that trains on those very rows.
         if self.policy_used_ or (self.shifted_ and problem.X_val is not None):
-            classes = problem.y[problem.pool] if problem.n_classes and self._keeps_shares else np.zeros(len(values))
-            tops = pd.Series(values).groupby(classes).transform("quantile", 0.95).to_numpy()
-            weights = np.where((values > NEGLIGIBLE * tops) & (weights > 0), values, 0)
-        if not weights.any():  # nothing can be told apart, so nothing is dropped
-            weights = np.ones(len(values))
-        if problem.n_classes and self._keeps_shares and weights.mean() < 0.99:
-            y, user = problem.y[problem.pool], problem.weights[problem.pool]
-            totals = np.bincount(y, weights * user, problem.n_classes)
-            weights = weights * (self._model.class_shares / np.maximum(totals, 1e-12))[y]
-        return Weighing(weights, weights == 0, unfitted + 1e-9)
+            weights = self._selected(problem, values / freshness)
+            # A scoring of the user's has judged the policy by itself.
+            strength = audit.strength if self.shifted_ and self._keeps_shares else 1
+            mixed = strength * weights / weights.mean() + (1 - strength) * audit.credit[pool]
+            return Weighing(mixed * freshness, audit.flagged[pool] | (weights == 0))
+        suited = np.ones(len(pool)) if self.shifted_ else expit(self._model.fitted.suits[pool])
+        return Weighing(suited * freshness + 1e-12, audit.flagged[pool] | (suited < 0.5), audit.credit[pool])
+
+    def _selected(self, problem: Problem, chances: np.ndarray) -> np.ndarray:
+        """The selection probabilities as weights, less the negligible ones, with each class at its true share."""
+        y, shares = problem.y[problem.pool], self._model.class_shares
+        tops = pd.Series(chances).groupby(y if problem.n_classes else 0 * y).transform("quantile", 0.95).to_numpy()
+        weights = np.where(chances >= NEGLIGIBLE * tops, chances + 1e-12, 0)
+        if shares is None or not self._keeps_shares:
+            return weights
+        return np.asarray(weights * (shares[y] + 1e-9) / np.bincount(y, weights * problem.weights[problem.pool])[y])
 
     def value_samples(self, X: Any, y: Any) -> np.ndarray:
         """Value rows without refitting.
@@ -230,14 +255,18 @@ class DVRLWeighter(BaseValuator):
         ----------
         X, y
             New rows, in the form given to :meth:`fit`. A copy of a training row gets that row's held-out value.
+            All count as fresh, whatever ``half_life_`` is.
 
         Returns
         -------
         values : ndarray of shape (n_samples,)
         """
+        from skvalue.evidence.views import NewRows
+
         table, y = self._read_new(X, y)
         features = self._encoder.transform(table)
         embedding = self._encoder.embed(features)
-        values = self._probabilities(self._codec, embedding, y, self._model.of_new(features, embedding, y))
+        marginal = self._model.of_new(NewRows(indexable(X), features, embedding), y)
+        values = self._probabilities(self._codec, embedding, y, marginal)
         seen = self._seen.reindex(pd.MultiIndex.from_arrays([fingerprints(features), y])).to_numpy()
         return np.where(np.isnan(seen), values, seen)

@@ -6,33 +6,35 @@ and its ``predict`` returns the same view of new rows.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy import sparse
 from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
+from skvalue._sklearn import Tree
 from skvalue.data import Problem, Split
 from skvalue.data.features import linear_view
-from skvalue.data.folds import deal, hold_out_each
+from skvalue.data.folds import deal, hold_out_each, runs
 from skvalue.utility.design import to_tensor
 from skvalue.utility.linear import BatchedLinear, mean_square_norm
 from skvalue.utility.parallel import threaded_map
 
-N_TREES = 96  # a row is out of bag for about 38, beyond which ranking hardly improves
-ROUGH_TREES = 32
-LARGE_DATA_SHARE = 0.5  # of the trees; large data needs fewer, as its leaves are purer
-BAG_SHARE = 0.6
+N_TREES, FEWEST_TREES = 48, 24  # each judges two rows in three; large data needs fewer, as its leaves are purer
+N_BAGS = 3  # a tree is grown on one part of so many; all the parts then fill its leaves
 BAG_CELLS = 1_000_000  # rows times features for one tree; bounds the time on large data
-LEAF_ROWS = 3  # a leaf of three can outvote one wrong label
-FINE_ROWS = 1500  # in a bag, up to which a tree is grown in full detail
+LEAF_ROWS = 3  # of the bag; a leaf of three can outvote one wrong label
+ROUGH_LEAF_ROWS = 8
+MAX_SPLIT_OUTPUTS = 8  # with more classes, each tree splits on this many random mixtures of them
 MAX_TREE_OUTPUTS = 20_000_000  # numbers kept in all leaves, which matters with many classes
 
 
 @dataclass
 class Rows:
-    """What experts learn from. ``custom`` says that ``splits`` are the user's, and bind every expert."""
+    """What experts learn from. ``custom`` says that ``splits`` bind every expert."""
 
     features: Any
     embedding: np.ndarray
@@ -43,12 +45,16 @@ class Rows:
     custom: bool = False
 
     @classmethod
-    def of(cls, problem: Problem, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> "Rows":
-        """Some rows of a problem, in five folds."""
+    def of(
+        cls, problem: Problem, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, in_runs: bool = False
+    ) -> "Rows":
+        """Some rows of a problem, in five folds. Folds of consecutive rows, ``in_runs``, bind every expert."""
         units = np.unique(problem.units[rows], return_inverse=True)[1]
-        folds = deal(units, problem.strata[rows], 5, np.random.default_rng(problem.seed))
+        strata = problem.strata[rows]
+        folds = runs(units, strata, 5) if in_runs else deal(units, strata, 5, np.random.default_rng(problem.seed))
         splits = [Split(*split) for split in hold_out_each(folds)]
-        return cls(problem.features[rows], problem.embedding[rows], targets, weights / weights.mean(), units, splits)
+        features = problem.features[rows], problem.embedding[rows]
+        return cls(*features, targets, weights / weights.mean(), units, splits, in_runs)
 
 
 class Expert(Protocol):
@@ -61,51 +67,77 @@ def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
     return total / np.where(count > 0, count, np.nan).astype(np.float32)[:, None]
 
 
-def _leaf_means(tree: Any, points: np.ndarray) -> np.ndarray:
-    return np.asarray(tree.predict(points)).reshape(len(points), -1)
+def _totals(keys: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    """Sum the lines of ``values`` by key."""
+    members = sparse.csc_array((np.ones(len(keys), values.dtype), keys, np.arange(len(keys) + 1)), (size, len(keys)))
+    return np.asarray(members @ values)
+
+
+class _Judged(NamedTuple):
+    tree: Tree
+    means: np.ndarray  # of each leaf
+    judged: np.ndarray
+    predicted: np.ndarray  # zero where a row is not judged
 
 
 class ForestExpert:
-    """Out-of-bag predictions of a random forest, bagged by unit. ``rough`` is for a quantity that varies slowly."""
+    """A random forest in which a tree judges the units that it was not grown on, each by the others in its leaf.
+
+    ``rough`` is for a quantity that varies slowly.
+    """
 
     def __init__(self, seed: int, n_jobs: int | None, rough: bool = False) -> None:
         self.seed, self.n_jobs, self.rough = seed, n_jobs, rough
 
-    def _grow(self, rows: Rows, targets: np.ndarray, number: int) -> tuple[Any, np.ndarray, np.ndarray]:
-        rng = np.random.default_rng([self.seed, number])
-        n_rows, width = rows.embedding.shape
-        share = min(BAG_SHARE, max(BAG_CELLS / width, 5000) / n_rows)
-        bag = (rng.random(rows.units.max() + 1) < share)[rows.units]
-        train, judged = np.flatnonzero(bag), np.flatnonzero(~bag)
-        if rows.custom or not rows.weights[train].any() or not len(judged):
-            allowed, judged = rows.splits[number % len(rows.splits)]
-            train = allowed[bag[allowed]] if rows.weights[allowed[bag[allowed]]].any() else allowed
-        # With many rows, classes are told apart as well by larger leaves and from fewer features, in less time.
-        coarse = 3 if self.rough else np.clip(len(train) / FINE_ROWS, 1, 2) if targets.shape[1] > 1 else 1
-        leaf = int(max(LEAF_ROWS * coarse, len(train) * targets.shape[1] * N_TREES / MAX_TREE_OUTPUTS))
-        tried = max(width**0.5, min(width / 3, 16)) if targets.shape[1] == 1 else width**0.5
-        tried = max(tried / min(coarse, 2), min(tried, 3))
-        tree = DecisionTreeRegressor(max_features=round(tried), min_samples_leaf=leaf, random_state=rng.integers(2**31))
+    def _grow(self, rows: Rows, bag: np.ndarray, rng: np.random.Generator) -> Tree:
+        targets, width = rows.targets[bag].astype(float), rows.embedding.shape[1]
+        leaf = max(ROUGH_LEAF_ROWS if self.rough else LEAF_ROWS, targets.size * N_TREES // MAX_TREE_OUTPUTS)
+        if targets.shape[1] > MAX_SPLIT_OUTPUTS:
+            targets = targets @ rng.normal(size=(targets.shape[1], MAX_SPLIT_OUTPUTS))
+        tried = max(width**0.5, min(width, 3), min(width / 3, 16) * (targets.shape[1] == 1))
+        state = np.random.RandomState(rng.bit_generator)  # seeding one takes as long as growing a small tree
+        tree = DecisionTreeRegressor(max_features=round(tried), min_samples_leaf=leaf, random_state=state)
         with config_context(skip_parameter_validation=True):
-            tree.fit(rows.embedding[train], targets[train], rows.weights[train], check_input=False)
-        return tree.tree_, judged, _leaf_means(tree.tree_, rows.embedding[judged])
+            return tree.fit(rows.embedding[bag], targets, rows.weights[bag] + 1e-9, check_input=False).tree_
+
+    def _judge(self, rows: Rows, sums: np.ndarray, shared: np.ndarray, number: int) -> _Judged:
+        """``sums`` holds the weighted targets and the weights, and ``shared`` the rows that are not alone in a unit."""
+        n_rows, width = rows.embedding.shape
+        share = min(1 / N_BAGS, max(BAG_CELLS / width, 5000) / n_rows)
+        lots = np.random.default_rng([self.seed, number // N_BAGS]).random(rows.units.max() + 1)[rows.units]
+        counted, bag = rows.weights > 0, (lots + number / N_BAGS) % 1 < share
+        judged = ~bag
+        if rows.custom or not (bag & counted).any():
+            split = rows.splits[number % len(rows.splits)]
+            counted, judged = (np.bincount(part, minlength=n_rows) > 0 for part in split)
+            sums, bag = sums * counted[:, None], bag if (bag & counted).any() else counted
+        tree = self._grow(rows, np.flatnonzero(bag & counted), np.random.default_rng([self.seed, number, 1]))
+        leaves = tree.apply(rows.embedding)
+        totals = _totals(leaves, sums, tree.node_count) + 1e-9
+        others = totals.take(leaves, axis=0) - sums
+        if len(shared):
+            mates, kinds = pd.factorize(rows.units[shared] * tree.node_count + leaves[shared])
+            others[shared] = totals[leaves[shared]] - _totals(mates, sums[shared], len(kinds))[mates]
+        judged &= others[:, -1] > 1e-6 * totals[leaves, -1]
+        predicted = others[:, :-1] * (judged / np.maximum(others[:, -1], 1e-9))[:, None]
+        return _Judged(tree, totals[:, :-1] / totals[:, -1:], judged, predicted)
 
     def fit_predict(self, rows: Rows) -> np.ndarray:
         n_rows = len(rows.targets)
-        n_trees = (ROUGH_TREES if self.rough else N_TREES) * np.clip(10_000 / n_rows, LARGE_DATA_SHARE, 1)
-        n_trees = max(int(n_trees), rows.custom * len(rows.splits))
+        n_trees = FEWEST_TREES if self.rough else np.clip(N_TREES * 15_000 // n_rows, FEWEST_TREES, N_TREES)
+        n_trees = max(n_trees, rows.custom * len(rows.splits))
+        sums = np.c_[rows.targets, np.ones(n_rows, np.float32)] * rows.weights.astype(np.float32)[:, None]
+        judge = partial(self._judge, rows, sums, np.flatnonzero(np.bincount(rows.units)[rows.units] > 1))
         total, count, self.trees = np.zeros_like(rows.targets), np.zeros(n_rows), []
-        targets = rows.targets.astype(float)
         # Small trees spend their time in Python, where threads only wait for each other.
-        n_jobs = self.n_jobs if rows.embedding.size > 50_000 else 1
-        for tree, judged, predicted in threaded_map(partial(self._grow, rows, targets), range(n_trees), n_jobs):
-            self.trees.append(tree)
-            total[judged] += predicted
-            count[judged] += 1
+        for part in threaded_map(judge, range(n_trees), self.n_jobs if rows.embedding.size > 50_000 else 1):
+            self.trees.append((part.tree, part.means))
+            total += part.predicted
+            count += part.judged
         return _mean(total, count)
 
     def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
-        return np.asarray(sum(_leaf_means(tree, embedding) for tree in self.trees)) / len(self.trees)
+        return np.asarray(sum(means[tree.apply(embedding)] for tree, means in self.trees)) / len(self.trees)
 
 
 class LinearExpert:

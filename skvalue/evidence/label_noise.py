@@ -1,67 +1,145 @@
-"""The likelihood model that turns the experts' held-out views into the odds that each class label is right."""
+"""Which kind of errors class labels have, if any, and what that says about each row."""
+
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from scipy.special import logsumexp
 
-from skvalue.evidence.likelihood import Parameters, maximise
+from skvalue.evidence.confusion import Confusion, Errors, Exposure, joint
+from skvalue.evidence.rates import Belief, Fit, Judgement, Profile
 
-SHARPNESS = 5.0  # a score of one is worth about this many logits
-ODDS_UNIT = 0.2  # puts the noise odds on the same scale as the other parameters
-PAIR_COST = 4.0  # nats for each unit of odds between two classes: few pairs get confused, but those often
-UNMIX = 0.5  # of the fitted confusions, taken out of the experts' scores; all of them overshoots on hard classes
-SPILL = 0.1  # an annotator who confuses one pair also errs elsewhere, at this share of the rate
-RATE_PULL = 0.012  # nats a row for each unit of odds; breaks the tie between noise and overlap on hard data
-MINORITY_COST = 0.02  # nats a row for calling a rare class mostly wrong
-KNOWN_WEIGHT = 2.0  # known rows are the only direct evidence, and the model is never exactly right
+PAIR_COST = 4.0  # nats for each pair of classes, which was picked from many
+SURE = 3.0  # nats; a likelihood ratio of twenty
+SIGNAL = 10.0  # nats; experts that explain less of the labels have no ground for doubting any
+# Clean data often has a ceiling on one class's probability, which looks like errors in one direction. Such ceilings
+# earn up to so many nats, or so many for each row of the class; only a sharper one is taken for errors.
+CEILING, CEILING_A_ROW = 10.0, 0.035
+EXPOSED = 0.8  # the quantile of the typical error from which a row is fully exposed to errors that follow the features
+LEAST_EXPOSURE = 0.05
+
+
+def _laid_out(views: np.ndarray) -> np.ndarray:
+    """From (views, rows, outputs), where two classes share one output, to (views, classes, rows)."""
+    views = np.concatenate([-views, views], axis=2) if views.shape[2] == 1 else views
+    return np.ascontiguousarray(views.transpose(0, 2, 1), float)
+
+
+class Account(NamedTuple):
+    """One kind of errors, with the model that it was fitted under, and its fits at each rate."""
+
+    model: Confusion
+    errors: Errors
+    profile: Profile
+
+    @property
+    def evidence(self) -> float:
+        return self.profile.best.evidence - PAIR_COST * np.count_nonzero(self.errors.pairs)
+
+    def with_pairs(self) -> "Account | None":
+        """The same with pairs of confused classes, if any stand out."""
+        found, promise = self.model.fit_pairs(self.errors, self.profile.best)
+        if not found.pairs.any() or promise < PAIR_COST:
+            return None
+        errors = found.times(1 / (found.rate + found.pairs.max()))
+        highest = min(self.model.highest[found.pairs.argmax()] + found.rate, 0.95)
+        return Account(self.model, errors, self.model.profile(errors, self.profile.fits[0].point, highest))
+
+    def signal(self) -> float:
+        """The log likelihood that the views add to the bare counts of the labels."""
+        best, counts = self.profile.best, np.unique(self.model.outcomes, return_counts=True)[1]
+        height = self.model.likelihood(self.errors.times(best.rate, self.model.least), best.point)[0]
+        return float(height - counts @ np.log(counts / counts.sum()))
+
+    def is_witnessed(self) -> bool:
+        """Tell whether the known rows lack these confusions, which they would share if it were a matter of chance."""
+        if not self.model.known.any():
+            return False
+        chance = self.model.profile(self.errors, self.profile.fits[0].point, self.profile.highest, is_chance=True)
+        return self.profile.best.evidence > chance.best.evidence + SURE
 
 
 class LabelNoise:
-    """The true class follows a softmax of the stacked views, and a transition matrix turns it into the given label.
+    """Weighs no errors against errors at a common rate, pairs of confused classes, and errors that follow the features.
 
-    Known rows skip the matrix, so they tell wrong labels from classes that merely overlap.
+    Known rows have no errors, so they tell wrong labels from classes that merely overlap. The last view is the typical
+    error of a row's neighbours. ``rate`` fixes the share of wrong labels.
     """
 
-    def _joint(self, p: Parameters, views: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability of each true class for each row, and the transition matrix."""
-        n_classes = views.shape[1]
-        same = torch.eye(n_classes).double()
-        pairs = ODDS_UNIT * p["pairs"] * (1 - same)
-        common = (ODDS_UNIT * p["rate"] + SPILL * pairs.sum() / n_classes + 1e-3) / (n_classes - 1)
-        transitions = same + pairs + common * (1 - same)
-        # The experts learned the confusions too, so these are taken out of their scores.
-        confusion = same + UNMIX * pairs / (pairs.sum(1, keepdim=True) / 0.8).clamp(min=1)
-        unmix = torch.linalg.inv((confusion / confusion.sum(1, keepdim=True)).T)
-        scores = unmix @ torch.tensordot(p["stack"] * SHARPNESS, views, 1) + p["bias"]
-        return scores.softmax(0), transitions / transitions.sum(1, keepdim=True)
+    def __init__(self, views: np.ndarray, y: np.ndarray, known: np.ndarray, rate: float | None) -> None:
+        model = Confusion(_laid_out(views[:-1]), y, known)
+        k, self.least = len(model.counts), model.least
+        even = Errors(1.0, np.ones(k), np.zeros(k), model.rivals())
+        # Errors may land on every class alike, or on each as often as it occurs. Only a rare class tells them apart.
+        kinds = [even, even._replace(pull=model.counts)][: 1 + (k > 2 and model.counts.min() < len(y) / k / 2)]
+        accounts = [Account(model, errors, model.profile(errors, model.start, 0.95 * (k - 1) / k)) for errors in kinds]
+        common = max(accounts, key=lambda account: account.evidence)
+        chosen, suspected = self._pairs(common)
+        self.worst = float(np.quantile(views[-1, :, 0], EXPOSED))
+        if known.any() and self.worst > 0:
+            chosen = self._local(Confusion(model.views, y, known, self._exposure(views)), common, chosen)
+        self.worst *= np.ndim(chosen.model.exposure)
+        self.errors, clean = chosen.errors, common.profile.fits[0]
+        if rate is not None:
+            best = chosen.profile.best
+            scaled = rate if chosen is common else min(rate * best.rate / best.wrong, 0.95)
+            self.belief = Belief.given(chosen.model.fit_at(self.errors, scaled, best.point), rate)
+        elif chosen is common:
+            accounts = [clean.evidence, *self._ceilings(common)]
+            belief = Belief.weigh(common.profile, logsumexp(accounts), max(SIGNAL - common.signal(), 0))
+            self.belief = belief._replace(interval=(belief.interval[0], max(belief.interval[1], suspected)))
+        else:
+            self.belief = Belief.weigh(chosen.profile, clean.evidence)
 
-    def fit(self, views: np.ndarray, y: np.ndarray, known: np.ndarray, weights: np.ndarray) -> "LabelNoise":
-        """Fit to views of shape (n_views, n_rows, n_classes)."""
-        n_views, n_rows, k = views.shape
-        data = torch.tensor(views).double().mT.contiguous()
-        counts = torch.tensor(weights * np.where(known, KNOWN_WEIGHT, 1))
-        columns = torch.tensor(y + k * known)
-        rarity = torch.tensor(np.clip(1 - 2 * k * np.bincount(y, minlength=k) / n_rows, 0, 1))
-        strength = min(n_rows, 1250)
+    @staticmethod
+    def _pairs(common: Account) -> tuple[Account, float]:
+        """Return the account to go by, and the most errors that pairs which are suspected but not shown would mean."""
+        if (paired := common.with_pairs()) is None or (gain := paired.evidence - common.evidence) < 0:
+            return common, 0.0
+        pairs = paired.errors.times(paired.profile.best.rate).pairs
+        rows = min((common.model.counts / (1 - pairs))[pairs > 0].sum(), len(common.model.y))
+        if gain > max(CEILING, CEILING_A_ROW * rows) or paired.is_witnessed():
+            return paired, 0.0
+        return common, paired.profile.shares()[1][1] * (gain > SURE)
 
-        def log_posterior(p: Parameters) -> Tensor:
-            truth, transitions = self._joint(p, data)
-            likelihood = (truth * torch.cat([transitions, torch.eye(k)], 1)[:, columns]).sum(0)
-            pairs, flows = ODDS_UNIT * p["pairs"], truth.mean(1)[:, None] * transitions
-            pull = RATE_PULL * (1 - rarity.max()) * (ODDS_UNIT * p["rate"].sum() + pairs.sum() / (2 * k)).clamp(max=0.3)
-            doubt = MINORITY_COST * (rarity * (1 - flows.diagonal() / flows.sum(0))).max()
-            cost = p["stack"].square().sum() / 2 + p["bias"].square().sum() / 20
-            cost = cost + PAIR_COST * (pairs + pairs.square()).sum() + strength * (doubt - pull)
-            return counts @ (likelihood + 1e-12).log() - cost
+    @staticmethod
+    def _local(model: Confusion, common: Account, chosen: Account) -> Account:
+        """Errors that follow the features look like a hard region, and only known rows can show them."""
+        local = Account(model, common.errors, model.profile(common.errors, common.profile.fits[0].point, 0.6))
+        local = max(local, local.with_pairs() or local, key=lambda account: account.evidence)
+        return local if local.evidence > chosen.evidence + SURE and local.is_witnessed() else chosen
 
-        start = {"stack": np.full(n_views, 2.5 / n_views), "rate": np.full(1, 2.0), "pairs": np.zeros((k, k))}
-        self.parameters = maximise(log_posterior, start | {"bias": np.zeros((k, 1))}, positive=list(start))[0]
-        return self
+    @staticmethod
+    def _ceilings(common: Account) -> list[float]:
+        """The evidence for a ceiling on each of two classes, which looks like errors if the other is never sure."""
+        if len(common.model.counts) > 2 or not common.profile.shares()[0]:
+            return []
+        ceilings = (common.errors._replace(rate=0.0, pairs=pairs) for pairs in np.eye(2))
+        profiles = (common.model.profile(errors, common.profile.fits[0].point, 0.475, True) for errors in ceilings)
+        return [logsumexp(profile.masses()) for profile in profiles]
 
-    def judge(self, views: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log odds that each label is right, and how many of the rows truly belong to each class."""
-        labels = torch.tensor(y)
-        truth, transitions = self._joint(self.parameters, torch.tensor(views).double().mT)
-        joint = truth * transitions[:, labels] + 1e-300
-        odds = joint.gather(0, labels[None])[0] / joint.scatter(0, labels[None], 0).sum(0)
-        return odds.log().numpy(), (joint / joint.sum(0)).numpy() @ weights
+    def _exposure(self, views: np.ndarray) -> Exposure:
+        return (views[-1, :, 0] / self.worst).clip(LEAST_EXPOSURE, 1).astype(float) if self.worst else 1.0
+
+    def _joint(self, fit: Fit, views: np.ndarray, y: np.ndarray) -> np.ndarray:
+        errors = self.errors.times(fit.rate, self.least)
+        return joint(errors, fit.point, _laid_out(views[:-1]), y, self._exposure(views))
+
+    def affinity(self, views: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The log probability of each untrusted label, be it right or wrong."""
+        return np.asarray(np.log(self._joint(self.belief.likeliest, views, y).sum(axis=0)))
+
+    def judge(self, views: np.ndarray, y: np.ndarray) -> Judgement:
+        (clean, noisy), given = np.zeros((2, len(self.errors.pull), len(y))), (y, np.arange(len(y)))
+        for chance, fit in self.belief.fits:
+            part, both = noisy if fit.rate else clean, self._joint(fit, views, y)
+            part += both * (chance / both.sum(axis=0))
+        truth = lesson = clean + noisy
+        if 0 < (chance := self.belief.chance) < 1 - 1e-9:
+            # If the labels are right, each is a draw from what the noisy account expects of it. Teaching that
+            # expectation gives a model the same probabilities, and no unlucky draw to memorise.
+            errors = self.errors.times(sum(chance * fit.rate for chance, fit in self.belief.fits) / chance)
+            expected = sum(share * (kind.matrix().T @ noisy) for share, kind in errors.mixed(self._exposure(views)))
+            lesson = noisy + (1 - chance) / chance * expected
+        others = truth.copy()
+        others[given] = 0
+        return Judgement(np.log(truth[given] / others.sum(axis=0)), truth[given], truth.T, lesson.T)

@@ -1,87 +1,156 @@
 """How likely each label is to be right, from models that have not seen it."""
 
-from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from skvalue.data import Problem
-from skvalue.data.features import CHUNK_ROWS
-from skvalue.evidence.experts import Expert, ForestExpert, LinearExpert, Rows
-from skvalue.evidence.kernel import WHOLE_ROWS, KernelExpert
+from skvalue.data.audit import Audit
+from skvalue.data.folds import independent
+from skvalue.data.rows import sample
+from skvalue.evidence.experts import LinearExpert, Rows
+from skvalue.evidence.gross import fences
 from skvalue.evidence.label_noise import LabelNoise
+from skvalue.evidence.rates import Judgement, Share
+from skvalue.evidence.regions import MIN_ROWS, Region, find_region
 from skvalue.evidence.target_noise import TargetNoise
+from skvalue.evidence.verdicts import Verdicts
+from skvalue.evidence.views import NewRows, Views
 
-MIN_CLASS_ROWS = 4  # fewer cannot outvote their neighbours in a leaf
-ORDINARY_LOG_ODDS = 2.0  # the least that a row gets when nothing is known against it
-NOISE_ROWS, NOISE_CELLS = 3000, 30_000  # the noise model is fitted on at least so many rows, or rows times classes
+NOISE_ROWS = 4000  # fit a noise model; with more, the model's own flaws would pass for evidence
+CHUNK_CELLS = 100_000  # rows times classes that are judged at once
+MAX_REGIONS = 3
+OWN_RULE = 8.0  # nats that a region's own model must gain: it has about six parameters, and the region was picked
+BENEFIT = 0.5  # of the common rate is assumed in a region, as a model of so few rows is surer than it should be
+GROSS_LOG_ODDS = -10.0
+
+Noise = LabelNoise | TargetNoise
+
+
+class Seen(NamedTuple):
+    """Some rows of a problem, with their views, their labels, and masks of the known and the independent ones."""
+
+    rows: np.ndarray
+    views: np.ndarray
+    y: np.ndarray
+    known: np.ndarray
+    independent: np.ndarray
+
+    def some(self, chosen: np.ndarray) -> "Seen":
+        return Seen(self.rows[chosen], self.views[:, chosen], *(part[chosen] for part in self[2:]))
+
+    def sample(self, seed: int) -> "Seen":
+        """Rows that count as evidence of their own, as far as there are any."""
+        parts = []
+        for kind, size in (self.known, NOISE_ROWS // 2), (~self.known, NOISE_ROWS):
+            best = kind & self.independent
+            parts.append(sample(np.flatnonzero(best if best.any() else kind), size, seed))
+        return self.some(np.concatenate(parts))
+
+    def with_view(self, view: np.ndarray) -> "Seen":
+        return self._replace(views=np.concatenate([view[None], self.views]))
+
+    def judged_by(self, noise: Noise) -> Judgement:
+        size = max(CHUNK_CELLS // self.views.shape[2], 1)
+        parts = (noise.judge(self.views[:, i : i + size], self.y[i : i + size]) for i in range(0, len(self.y), size))
+        return Judgement(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class LabelEvidence:
-    """Cross-fitted experts, stacked under a model of label noise. Numeric targets must be tamed.
+    """Cross-fitted experts, stacked under a model of the errors. ``rate`` fixes the share of wrong labels."""
 
-    ``quick`` leaves out the forest and gives the kernel smaller cells.
+    noise: Noise
 
-    Attributes
-    ----------
-    log_odds : ndarray
-        For each row of the problem, the log odds that its label is right.
-    misfit : ndarray
-        For each row, the experts' squared held-out error.
-    class_shares : ndarray
-        The estimated share of each true class in the pool.
-    """
+    def __init__(self, views: Views, rate: float | None) -> None:
+        self.views, self.rate = views, rate
 
-    def __init__(
-        self, problem: Problem, *, n_jobs: int | None = None, device: Any = "cpu", quick: bool = False
-    ) -> None:
-        weights = problem.weights / problem.weights[problem.weights > 0].mean()
-        self.quick, custom = quick, problem.given_splits is not None
-        splits = problem.cross_splits(np.flatnonzero(weights > 0))
-        targets = problem.codec.matrix(problem.y)
-        rows = Rows(problem.features, problem.embedding, targets, weights, problem.units, splits, custom)
-        self.kernel = KernelExpert(problem.seed, device, adapt=True, quick=quick)
-        self.experts: list[Expert] = [LinearExpert(device), self.kernel]
-        if not quick:
-            self.experts.append(ForestExpert(problem.seed, n_jobs))
-        if len(targets) <= WHOLE_ROWS and not quick:  # few rows can mislead the learned metric
-            self.experts.append(KernelExpert(problem.seed, device, adapt=False))
-        self.spread = None if problem.n_classes else ForestExpert(problem.seed + 1, n_jobs, rough=True)
-        self.log_odds = self._judge(problem, rows)
+    def fit(self, problem: Problem) -> Audit:
+        """Return the audit, and keep the experts' squared held-out error on each row as ``misfit``."""
+        self.seed, self.bounds = problem.seed, (-np.inf, np.inf)
+        self.regions: list[tuple[Region, LinearExpert, Noise]] = []
+        rows, rate, verdicts = np.flatnonzero(problem.weights > 0), self.rate, Verdicts(problem)
+        seen, targets = self._fit_experts(problem, rows, rate)
+        if isinstance(self.noise, TargetNoise) and rate != 0:
+            affinity, predicted = self.noise.affinity(seen.views, seen.y), seen.views[:-1, :, 0].mean(axis=0)
+            self.bounds = fences(seen.y, targets[:, 0], predicted, affinity, seen.known)
+        gross = problem.pool[self._is_gross(problem.y[problem.pool])]
+        if len(gross):  # these have misled the experts, and moved the ranks of all the others
+            rate = rate and max(rate * len(problem.pool) - len(gross), 0) / (len(problem.pool) - len(gross))
+            seen, targets = self._fit_experts(problem, np.setdiff1d(rows, gross), rate)
+            new = NewRows(problem.take(gross), problem.features[gross], problem.embedding[gross])
+            verdicts.record(gross, self.judge_new(new, problem.y[gross]), Share(1, 1, 1, 1))
+        while len(self.regions) < MAX_REGIONS and self.noise.belief.rate:
+            if (rest := self._set_apart(problem, seen, targets, verdicts)) is None:
+                break
+            seen, targets = seen.some(rest), targets[rest]
+            self.noise = self._fit_noise(seen, rate)
+        seen = seen.some(~seen.known) if seen.known.any() else seen
+        judgement = seen.judged_by(self.noise)
+        verdicts.record(seen.rows, judgement, self.noise.belief.share_of(expit(-judgement.log_odds)))
+        return verdicts.close(self.rate)
 
-    def _judge(self, problem: Problem, rows: Rows) -> np.ndarray:
-        y, weights, self.level = problem.y, rows.weights, rows.targets.mean(axis=0)
-        views = np.stack([expert.fit_predict(rows) - self.level for expert in self.experts])
-        errors = np.nan_to_num(views.mean(axis=0) + self.level - rows.targets)
-        self.misfit = np.square(errors).sum(axis=1)
-        if self.spread is not None:
-            spread = self.spread.fit_predict(replace(rows, targets=np.sqrt(np.abs(errors)))) ** 2
-            views = np.concatenate([views, spread[None]])
-        unjudged = np.isnan(views[..., 0]).all(axis=0)
-        order = np.random.default_rng(problem.seed).permutation(np.flatnonzero(~unjudged & (weights > 0)))
-        size = NOISE_ROWS if self.quick else max(NOISE_CELLS // max(problem.n_classes, 3), NOISE_ROWS)
-        sample = np.r_[order[problem.known[order]][: size // 2], order[~problem.known[order]][:size]]
-        self.noise = (LabelNoise() if problem.n_classes else TargetNoise()).fit(
-            np.nan_to_num(views[:, sample]), y[sample], problem.known[sample], weights[sample]
-        )
-        # A row that no fold holds out, like the first block of a time series, counts as ordinary. So does a row of a
-        # class too small for any model to have learned.
-        if problem.n_classes and (learned := np.bincount(y)[y] >= MIN_CLASS_ROWS).any():
-            unjudged |= ~learned
-        log_odds, counts = self._weigh(views, y, weights * ~(problem.known | unjudged))
+    def _fit_experts(self, problem: Problem, rows: np.ndarray, rate: float | None) -> tuple[Seen, np.ndarray]:
+        """Fit the experts and the noise. Return the rows that could be judged, and what the views predict of them."""
+        data = self.views.prepare(problem, rows)
+        views = self.views.fit_predict(problem, rows, data)
+        errors = np.square(views[:-1].mean(axis=0) - data.targets).sum(axis=1)
+        self.misfit = np.bincount(rows, np.nan_to_num(errors), len(problem.y))
+        seen = Seen(rows, views, problem.y[rows], problem.known[rows], independent(data.units, errors, self.seed))
+        is_judged = ~np.isnan(seen.views[0, :, 0])
+        if seen.known[is_judged].all():
+            raise ValueError("cv holds out no untrusted row, so none can be judged. Pass a cv that does.")
+        seen = seen if is_judged.all() else seen.some(is_judged)
+        self.noise = self._fit_noise(seen, rate)
+        return seen, data.targets[is_judged]
+
+    def _is_gross(self, y: np.ndarray) -> np.ndarray:
+        return np.asarray((y < self.bounds[0]) | (y > self.bounds[1]))
+
+    def _fit_noise(self, seen: Seen, rate: float | None) -> Noise:
+        data = *seen.sample(self.seed)[1:4], rate
+        return LabelNoise(*data) if self.views.scale is None else TargetNoise(*data, self.views.scale)
+
+    def _suspect(self, problem: Problem, seen: Seen) -> Region | None:
+        """The small group in which most labels seem wrong, or the experts favour different classes."""
+        seen = seen.sample(self.seed)
+        seen = seen.some(~seen.known)
+        trouble = expit(-seen.judged_by(self.noise).log_odds)
         if problem.n_classes:
-            counts += np.bincount(y, weights * (unjudged & ~problem.known), problem.n_classes)
-        self.class_shares = counts / counts.sum() if problem.n_classes else counts
-        return np.where(unjudged, max(np.median(log_odds), ORDINARY_LOG_ODDS), log_odds)
+            choices = self.views.choices(seen.views[:-1])
+            trouble[(choices != choices[0]).any(axis=0)] = 1
+        return find_region(problem.embedding[seen.rows], trouble)
 
-    def _weigh(self, views: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(y), CHUNK_ROWS))
-        parts = [self.noise.judge(np.nan_to_num(views[:, c]), y[c], weights[c]) for c in chunks]
-        return np.concatenate([odds for odds, _ in parts]), np.sum([counts for _, counts in parts], axis=0)
+    def _set_apart(self, problem: Problem, seen: Seen, targets: np.ndarray, verdicts: Verdicts) -> np.ndarray | None:
+        """Judge a group with a rule of its own by a model of its own, and return the mask of the other rows."""
+        if (region := self._suspect(problem, seen)) is None:
+            return None
+        inside = region.holds(problem.embedding)[seen.rows]
+        group, expert, common = seen.some(inside), LinearExpert(self.views.device), self.noise.belief
+        if len(np.unique(problem.units[group.rows])) < MIN_ROWS:
+            return None
+        own = group.with_view(expert.fit_predict(Rows.of(problem, group.rows, targets[inside], np.ones(len(group.y)))))
+        noise, pool = self._fit_noise(own, common.rate * BENEFIT), ~group.known
+        gains = noise.affinity(own.views, own.y) - self.noise.affinity(group.views, group.y)
+        if gains[pool].sum() < OWN_RULE:
+            return None
+        if self.rate is None and (free := self._fit_noise(own, None)).belief.interval[0] > common.rate:
+            noise = free
+        self.regions.append((region, expert, noise))
+        judgement = own.some(pool).judged_by(noise)
+        verdicts.record(own.rows[pool], judgement, noise.belief.share_of(expit(-judgement.log_odds)))
+        return ~inside
 
-    def judge_new(self, features: Any, embedding: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Return the log odds for encoded rows that took no part in fitting."""
-        views = [expert.predict(features, embedding) - self.level for expert in self.experts]
-        if self.spread is not None:
-            views.append(self.spread.predict(features, embedding) ** 2)
-        return self._weigh(np.stack(views), y, np.ones(len(y)))[0]
+    def judge_new(self, new: NewRows, y: np.ndarray) -> Judgement:
+        """Judge rows that took no part in fitting."""
+        seen = Seen(np.arange(len(y)), np.nan_to_num(self.views.predict(new)), y, *np.zeros((2, len(y)), bool))
+        judgement = seen.judged_by(self.noise)
+        for region, expert, noise in reversed(self.regions):  # a row belongs to the first region that holds it
+            if (inside := region.holds(new.embedding)).any():
+                own = seen.with_view(expert.predict(new.features, new.embedding)).some(inside)
+                for whole, some in zip(judgement, own.judged_by(noise), strict=True):
+                    whole[inside] = some
+        gross = self._is_gross(y)
+        judgement.log_odds[gross] = np.minimum(judgement.log_odds[gross], 0) + GROSS_LOG_ODDS
+        judgement.credit[gross], judgement.truth[gross] = 0, judgement.lesson[gross]
+        return judgement

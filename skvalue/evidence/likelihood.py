@@ -1,32 +1,63 @@
-"""Fitting a small likelihood model."""
+"""Fitting a small likelihood model from its rows' scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from scipy.optimize import minimize
-from torch import Tensor
 
-Parameters = dict[str, Tensor]
+MAX_STEPS = 50
+CLOSE_ENOUGH = 0.02  # nats that a further step promises; far below any difference that decides something
+DAMPINGS = 0, 0.1, 1, 10, 100, 1e4
+
+# Maps parameters to the log likelihood, and to a function that gives its gradient for each row, as (parameters, rows).
+Likelihood = Callable[[np.ndarray], tuple[float, Callable[[], np.ndarray]]]
 
 
-def maximise(
-    log_posterior: Callable[[Parameters], Tensor], start: dict[str, np.ndarray], positive: Sequence[str] = ()
-) -> tuple[Parameters, float]:
-    """Return the mode and its height. The parameters named in ``positive`` stay at zero or more."""
-    sizes = [value.size for value in start.values()]
+class Space(NamedTuple):
+    """The bounds of each parameter, and the precision of its normal prior about zero."""
 
-    def unpack(flat: Tensor) -> Parameters:
-        return {name: part.view(start[name].shape) for name, part in zip(start, flat.split(sizes), strict=True)}
+    lower: np.ndarray
+    upper: np.ndarray
+    precision: np.ndarray
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        with torch.enable_grad():
-            flat = torch.tensor(point, requires_grad=True)
-            loss = -log_posterior(unpack(flat))
-            return loss.item(), torch.autograd.grad(loss, flat)[0].numpy()
+    @classmethod
+    def of(cls, *blocks: tuple[int, float, float, float]) -> "Space":
+        """Each block is a number of parameters, their two bounds, and their prior's standard deviation."""
+        counts, lower, upper, spread = np.transpose(blocks)
+        return cls(*(np.repeat(part, counts.astype(int)) for part in (lower, upper, spread**-2.0)))
 
-    bounds = [(0 if name in positive else -30, 30) for name, value in start.items() for _ in range(value.size)]
-    point = np.concatenate([value.ravel() for value in start.values()]).astype(float)
-    options = {"maxiter": 60, "ftol": 1e-6}
-    result = minimize(objective, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return unpack(torch.tensor(result.x)), -result.fun
+
+class Peak(NamedTuple):
+    """The best parameters, their log posterior, and its curvature there."""
+
+    point: np.ndarray
+    height: float
+    curvature: np.ndarray
+
+
+def climb(likelihood: Likelihood, start: np.ndarray, space: Space, max_steps: int = MAX_STEPS) -> Peak:
+    """Take damped Newton steps within the bounds, with the outer product of the rows' gradients as the curvature."""
+
+    def posterior(point: np.ndarray) -> tuple[np.ndarray, float, Callable[[], np.ndarray]]:
+        point = point.clip(space.lower, space.upper)
+        height, scores = likelihood(point)
+        return point, height - space.precision @ point**2 / 2, scores
+
+    point, height, scores = posterior(start)
+    for n_steps in range(max_steps + 1):
+        rows = scores()
+        slope, curvature = rows.sum(axis=1) - space.precision * point, rows @ rows.T + np.diag(space.precision)
+        if n_steps == max_steps:
+            break
+        free = np.where(slope > 0, point < space.upper, point > space.lower)
+        within, step = curvature[free][:, free], np.zeros(len(point))
+        for damping in DAMPINGS:
+            step[free] = np.linalg.solve(within + np.diag((damping + 1e-9) * within.diagonal()), slope[free])
+            if slope @ step < CLOSE_ENOUGH:
+                return Peak(point, height, curvature)
+            if (tried := posterior(point + step))[1] > height:
+                point, height, scores = tried
+                break
+        else:
+            break
+    return Peak(point, height, curvature)

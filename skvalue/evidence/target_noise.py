@@ -1,60 +1,119 @@
 """The likelihood model that turns the experts' held-out views into the odds that each numeric target is right."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
-import torch
-from scipy.ndimage import gaussian_filter1d
-from torch import Tensor
+from scipy.special import ndtr, ndtri
+from scipy.stats import ks_2samp
 
-from skvalue.evidence.likelihood import Parameters, maximise
+from skvalue.evidence.likelihood import Space, climb
+from skvalue.evidence.ranks import NormalScores
+from skvalue.evidence.rates import Belief, Fit, Judgement, Profile
 
-FREEDOM = 3.0  # of the t: tails heavy enough that ordinary misfit is not an outlier
-MAX_RATE = 0.45  # most targets are right; otherwise chance alone could explain them all
-RATE_COST = 0.15  # nats a row for each unit of a small rate, so that a few hard rows do not pass for noise
-FAR = 3.0  # a tamed target beyond this, about four standard deviations, may be a gross error
+HIGHEST = 0.6  # with more wrong targets, chance alone explains the data about as well
+# A target that is hard to predict has rows of several kinds, some of which look like draws from the whole. They earn
+# up to so many nats a row when nothing is explained, and far fewer when most is.
+MISFIT = 0.03
+FAIR = 1e-3  # the p-value below which the known rows' targets are unlike the others'
+QUANTILES = ndtri((np.arange(7) + 0.5) / 7)  # over which a predicted target is averaged
+
+
+class _Sample:
+    """Rows as the model reads them.
+
+    The parameters are the views' slopes and a bias; the terms of the log width; the share of the heavy tail; and
+    the extra share of the commonest value.
+    """
+
+    def __init__(self, views: np.ndarray, y: np.ndarray, scale: NormalScores) -> None:
+        views, spread = views[:-1, :, 0].astype(float), views[-1, :, 0].astype(float)
+        level, ones = views.mean(axis=0).clip(-3, 3), np.ones(len(y))
+        doubts = [np.log(doubt.clip(min=0) + 0.03) + 1.5 for doubt in (views.std(axis=0), spread)]
+        self.means, self.widths = np.vstack([views, ones]), np.stack([ones, level, level**2 / 2, *doubts])
+        self.cuts, self.shares = scale.cuts(y), np.diff(scale.shares(y), axis=0)[0]
+        self.commonest = (y == scale.commonest) / self.shares
+
+    def place(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the width of each row's distribution of normal scores."""
+        n_means = len(self.means)
+        return point[:n_means] @ self.means, np.exp((point[n_means:-2] @ self.widths).clip(-5, 3))
+
+    def ratios(self, point: np.ndarray) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
+        """How much likelier each target is for its own row than for any row, if it is right; and the gradient."""
+        (centre, width), (heavy, extra) = self.place(point), point[-2:]
+        ends = (self.cuts - centre) / width
+        roots = np.sqrt(2 + ends**2)
+        light_mass, heavy_mass = (np.diff(cdf, axis=0)[0] / self.shares for cdf in (ndtr(ends), ends / roots / 2))
+        core = (1 - heavy) * light_mass + heavy * heavy_mass
+
+        def slopes() -> np.ndarray:
+            densities = (1 - heavy) * np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi) + heavy / roots**3
+            shift, stretch = ((part[0] - part[1]) / self.shares for part in (densities / width, densities * ends))
+            of_core = np.vstack([self.means * shift, self.widths * stretch, heavy_mass - light_mass])
+            return np.vstack([(1 - extra) * of_core, self.commonest - core])
+
+        return (1 - extra) * core + extra * self.commonest + 1e-12, slopes
 
 
 class TargetNoise:
-    """A target is a Student's t about the stacked views, or else a draw from the targets at large.
+    """A right target's rank lies about the stacked views, and a wrong one is a draw from the targets at large.
 
-    The last view is the typical error of a row's neighbours. The t's width follows that, the prediction and the
-    experts' disagreement, so that hard regions are not taken for errors. Far targets have an error rate of their own.
+    The distribution of a right one is a normal mixed with a Student's t of two degrees of freedom. Its width follows
+    the prediction, the experts' disagreement and the last view, which is the typical error of a row's neighbours. The
+    commonest value, such as zero, may turn up anywhere. So hard regions and long tails are not taken for errors.
     """
 
-    def _parts(self, p: Parameters, views: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The log density of each target if right, and its log probability jointly with being right, and wrong."""
-        views, spread = views[:-1], views[-1]
-        level = views.mean(0).clamp(-3, 3)
-        doubts = [(doubt.clamp(min=0) + 0.03).log() + 1.5 for doubt in (views.std(0), spread)]
-        log_width = p["width"] @ torch.stack([torch.ones_like(level), level, level**2 / 2, *doubts])
-        centre, width = p["stack"] @ views + p["bias"], log_width.clamp(max=3).exp() + self.resolution
-        fit = torch.distributions.StudentT(FREEDOM, centre, width, validate_args=False).log_prob(y)
-        rate, far_rate = 1e-3 + MAX_RATE * (p["rate"] / 2).tanh(), p["far"].tanh()
-        at_large = torch.tensor(np.interp(y.numpy(), self.grid, self.log_density))
-        wrong = at_large + (rate + (1 - rate) * far_rate * (y.abs() > FAR)).log()
-        return fit, fit + ((1 - rate) * (1 - far_rate * self.far_share)).log(), wrong
+    def __init__(
+        self, views: np.ndarray, y: np.ndarray, known: np.ndarray, rate: float | None, scale: NormalScores
+    ) -> None:
+        self.scale, self.least, n_views = scale, 0.5 / len(y), len(views) - 1
+        means, widths = [(n_views, 0, np.inf, 3), (1, -10, 10, 3)], [(1, -5, 3, 3), (4, -3, 3, 0.5)]
+        space = Space.of(*means, *widths, (1, 1e-3, 1, 1), (1, 0, 0.95, 1))
+        start = np.r_[np.full(n_views, 1 / n_views), 0, -1, 0, 0, 0, 0.3, 0.2, 0]
+        sample = _Sample(views, y, scale)
+        # Known rows that were picked by their targets would pass for a cleaner kind, so they count as any others.
+        is_fair = min(known.sum(), (~known).sum()) > 2 and ks_2samp(y[known], y[~known], method="asymp").pvalue > FAIR
+        fit_at = partial(self._fit_at, sample, known, known & is_fair, space)
+        if rate is None:
+            profile = Profile(fit_at, start, HIGHEST)
+            centre, width = sample.place(profile.best.point)
+            unexplained = np.mean(width**2) / (np.mean(width**2) + centre.var())
+            self.belief = Belief.weigh(profile, profile.fits[0].evidence, MISFIT * len(y) * unexplained**2)
+        else:
+            self.belief = Belief.given(fit_at(rate, start), rate)
 
-    def fit(self, views: np.ndarray, y: np.ndarray, known: np.ndarray, weights: np.ndarray) -> "TargetNoise":
-        """Fit to views of shape (n_views, n_rows, 1) and tamed targets."""
-        # Tied targets are known only to within the gap to their neighbours, so no width may shrink below that.
-        distinct, positions = np.unique(y, return_inverse=True)
-        self.resolution = 0.02 + float(np.median(np.gradient(distinct)[positions])) / 2 if len(distinct) > 1 else 1.0
-        bandwidth, self.far_share = max(0.25, 2 * self.resolution), float(np.mean(np.abs(y) > FAR))
-        self.grid, step = np.linspace(y.min() - 4 * bandwidth, y.max() + 4 * bandwidth, 1000, retstep=True)
-        counts = np.bincount(np.searchsorted(self.grid, y), minlength=len(self.grid)) / len(y)
-        self.log_density = np.log(gaussian_filter1d(counts, bandwidth / step, mode="constant") / step + 1e-3)
-        data, targets, certain = torch.tensor(views[..., 0]).double(), torch.tensor(y), torch.tensor(known)
+    def _fit_at(
+        self, sample: _Sample, known: np.ndarray, spared: np.ndarray, space: Space, rate: float, start: np.ndarray
+    ) -> Fit:
+        rates = max(rate, self.least) * ~spared
 
-        def log_posterior(p: Parameters) -> Tensor:
-            fit, right, wrong = self._parts(p, data, targets)
-            cost = 2 * p["width"][1:].square().sum() + RATE_COST * len(y) * (p["rate"] * MAX_RATE / 2).clamp(max=0.1)
-            return torch.tensor(weights) @ torch.where(certain, fit, torch.logaddexp(right, wrong)) - cost.sum()
+        def likelihood(point: np.ndarray) -> tuple[float, Callable[[], np.ndarray]]:
+            ratios, slopes = sample.ratios(point)
+            total = (1 - rates) * ratios + rates
+            return float(np.log(total).sum()), lambda: slopes() * ((1 - rates) / total)
 
-        start = {"stack": np.full(len(views) - 1, 1 / (len(views) - 1)), "rate": np.ones(1), "far": np.ones(1)}
-        free = {"bias": np.zeros(1), "width": np.array([-1.5, 0, 0, 0, 0.5])}
-        self.parameters = maximise(log_posterior, start | free, positive=list(start))[0]
-        return self
+        peak = climb(likelihood, start, space)
+        wrong = rates / ((1 - rates) * sample.ratios(peak.point)[0] + rates)
+        # A draw that hits the row's own value is no error.
+        return Fit(rate, peak.point, peak.height, np.mean((wrong * (1 - sample.shares))[~known]))
 
-    def judge(self, views: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log odds that each target is right; there are no classes to count."""
-        _, right, wrong = self._parts(self.parameters, torch.tensor(views[..., 0]).double(), torch.tensor(y))
-        return (right - wrong).numpy(), np.zeros(0)
+    def judge(self, views: np.ndarray, y: np.ndarray) -> Judgement:
+        sample, (right, wrong, credit) = _Sample(views, y, self.scale), np.zeros((3, len(y)))
+        for chance, fit in self.belief.fits:
+            rate = max(fit.rate, self.least)
+            ratios = (1 - rate) * sample.ratios(fit.point)[0]
+            hits = np.minimum(ratios / (1 - rate) * sample.shares, 0.999)
+            right += chance * (ratios + rate * hits) / (ratios + rate)
+            credit += chance * ratios / (ratios + rate)
+            wrong += chance * rate * (1 - hits) / (ratios + rate)
+        centre, width = sample.place(self.belief.likeliest.point)
+        predicted = self.scale.targets(centre[:, None] + width[:, None] * QUANTILES).mean(axis=1, keepdims=True)
+        return Judgement(np.log(right / wrong), credit, (right * y)[:, None] + wrong[:, None] * predicted, predicted)
+
+    def affinity(self, views: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The log of how much likelier each target is for its own row than for any row, be it right or wrong."""
+        rate = max(self.belief.likeliest.rate, self.least)
+        return np.asarray(
+            np.log((1 - rate) * _Sample(views, y, self.scale).ratios(self.belief.likeliest.point)[0] + rate)
+        )

@@ -12,7 +12,8 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from skvalue._sklearn import HasMethods, StrOptions
-from skvalue.base import COUNT, REFIT_CONSTRAINTS, BaseValuator, Weighing
+from skvalue.audit import LabelAuditor
+from skvalue.base import COUNT, REFIT_CONSTRAINTS, BaseValuator
 from skvalue.data import Problem, Split
 from skvalue.games.game import Estimate, Game, Ledger
 from skvalue.games.learning import NAMED, learned_values, make_surrogate
@@ -20,10 +21,16 @@ from skvalue.games.sampling import all_utilities, sample_sizes
 from skvalue.utility.learned.base import Surrogate
 from skvalue.utility.learned.semivalues import SHAPLEY, Semivalue
 from skvalue.utility.masks import pack, unpack
+from skvalue.weighting.weights import Weighing
 
 DEFAULT_FITS = {True: 2000, False: 500}  # for a batched utility, and for one that refits
 DEFAULT_ROWS = {True: 2e9, False: 2e7}  # the default budget falls once it would read more rows than this
 MIN_FITS = 6  # for each split
+
+
+def _owners(problem: Problem) -> tuple[np.ndarray, np.ndarray | None]:
+    """The player that each row belongs to, and the players' names if they are sources."""
+    return (np.arange(problem.n_rows), None) if problem.sources is None else pd.factorize(problem.sources, sort=True)
 
 
 class GameValuator(BaseValuator):
@@ -54,13 +61,14 @@ class GameValuator(BaseValuator):
         sample_weight: Any = None,
         groups: Any = None,
         sources: Any = None,
+        probabilities: Any = None,
         score_params: dict[str, Any] | None = None,
     ) -> Self:
         """Value the rows of X, or their sources.
 
         Parameters
         ----------
-        X, y, trusted, X_val, y_val, sample_weight, groups, score_params
+        X, y, trusted, X_val, y_val, sample_weight, groups, probabilities, score_params
             As in :meth:`skvalue.base.BaseValuator.fit`.
         sources : array-like of shape (n_samples,), default=None
             The vendor, site or batch of each row. Each source is then one player.
@@ -70,7 +78,9 @@ class GameValuator(BaseValuator):
         self
         """
         held = {"trusted": trusted, "X_val": X_val, "y_val": y_val, "score_params": score_params}
-        self._fit(X, y, sample_weight=sample_weight, groups=groups, sources=sources, **held)
+        self._fit(
+            X, y, sample_weight=sample_weight, groups=groups, sources=sources, probabilities=probabilities, **held
+        )
         return self
 
     @abstractmethod
@@ -83,9 +93,7 @@ class GameValuator(BaseValuator):
     def _value(self, problem: Problem) -> np.ndarray:
         for name in ("source_values_", "source_stderr_", "surrogate_score_"):
             self.__dict__.pop(name, None)
-        owners, names = np.arange(problem.n_rows), None
-        if problem.sources is not None:
-            owners, names = pd.factorize(problem.sources, sort=True)
+        owners, names = _owners(problem)
         taking_part = [np.unique(owners[split.train], return_inverse=True) for split in problem.splits]
         estimates, ends = zip(*self._play(problem, [players for _, players in taking_part]), strict=True)
         # The mean of the splits' games is a game too, in which a held-out row is a null player.
@@ -107,13 +115,14 @@ class GameValuator(BaseValuator):
         return values[owners] / counts
 
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
-        harmful = super()._weigh(problem, values).flagged
-        if problem.sources is not None:
-            # A source that surely lowers the score goes whole, unless that would take a class with it.
-            dropped = harmful | (values + 2 * np.nan_to_num(self.stderr_[problem.pool]) < 0)
-            strata = problem.y[problem.pool] if problem.n_classes else np.zeros(len(values))
-            harmful = np.where(np.isin(strata, strata[~dropped]), dropped, harmful)
-        return Weighing((~harmful).astype(float), harmful)
+        from skvalue.weighting.sources import drop_sources
+
+        weighing = super()._weigh(problem, values)
+        if problem.sources is None:
+            return weighing
+        harms = (self.source_values_ + 2 * self.source_stderr_.fillna(0)).loc[lambda value: value < 0].sort_values()
+        suspects = (problem.sources[problem.pool] == name for name in harms.index)
+        return drop_sources(problem, weighing, suspects, self._device())
 
     def _unvalued(self, values: np.ndarray) -> tuple[float, float]:
         return 0.0, 0.0
@@ -140,6 +149,9 @@ class SampledGame(GameValuator):
         Seconds after which no further fits start. The values use the fits made so far.
     warm_start : bool, default=False
         Keep the fits of the last run on the same data, finished or interrupted, and go on up to ``max_fits``.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the flags come from the values alone.
     cv : int, splitter or iterable of splits, default=None
         The folds to cross-fit over when there are no trusted or validation rows. None is five stratified folds.
     task : {"auto", "classification", "regression"}, default="auto"
@@ -177,6 +189,7 @@ class SampledGame(GameValuator):
         max_fits: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         n_jobs: int | None = None,
@@ -190,6 +203,7 @@ class SampledGame(GameValuator):
         self.max_fits = max_fits
         self.max_time = max_time
         self.warm_start = warm_start
+        self.auditor = auditor
         self.cv = cv
         self.task = task
         self.n_jobs = n_jobs
@@ -211,6 +225,12 @@ class SampledGame(GameValuator):
                 f"max_fits={budget} is too few for {len(n_players)} split(s). Allow at least {MIN_FITS} fits for each."
             )
         return budget
+
+    def _check(self, problem: Problem) -> None:
+        super()._check(problem)
+        owners = _owners(problem)[0]
+        counts = [len(pd.unique(owners[split.train])) for split in problem.splits]
+        self._budget(counts, len(problem.pool), is_fast=True)  # refuses what no utility could do
 
     def _seed(self) -> int:
         return self._run[0] if self.warm_start and hasattr(self, "_run") else super()._seed()
@@ -236,10 +256,9 @@ class SampledGame(GameValuator):
         start = time.perf_counter()
         problem = problem.tamed if self.estimator is None and self.scoring is None else problem
         counts = [int(owners.max()) + 1 for owners in players]
-        self._budget(counts, len(problem.pool), is_fast=True)  # refuses what no utility could do, before any work
         batched: dict[str, Any] = {
             "precise": self._precise,
-            "lift": landmarks(problem, self.device) if self.estimator is None else None,
+            "lift": landmarks(problem.tamed) if self.estimator is None else None,
         }
         utility = make_utility(problem, self.estimator, self.scoring, n_jobs=self.n_jobs, device=self.device, **batched)
         is_fast = isinstance(utility, BatchedUtility)

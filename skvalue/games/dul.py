@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from skvalue._sklearn import StrOptions
+from skvalue.audit import LabelAuditor
 from skvalue.games.base import SemivalueGame
 from skvalue.games.game import Estimate, Game
 from skvalue.games.learning import learned_values
@@ -28,7 +29,7 @@ class DULShapley(SemivalueGame):
         Add the residual correction, without which the surrogate's bias stays at any budget. False is as published.
     sampler : {"sizes", "permutation"}, default="sizes"
         Independent subsets, mostly small; or, as published, the prefixes of random orders.
-    estimator, scoring, max_fits, max_time, warm_start, cv, task, n_jobs, device, random_state, verbose
+    estimator, scoring, max_fits, max_time, warm_start, auditor, cv, task, n_jobs, device, random_state, verbose
         As in :class:`~skvalue.games.base.SampledGame`.
 
     Attributes
@@ -73,6 +74,7 @@ class DULShapley(SemivalueGame):
         max_fits: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         n_jobs: int | None = None,
@@ -87,6 +89,7 @@ class DULShapley(SemivalueGame):
             max_fits=max_fits,
             max_time=max_time,
             warm_start=warm_start,
+            auditor=auditor,
             cv=cv,
             task=task,
             n_jobs=n_jobs,

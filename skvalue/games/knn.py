@@ -9,8 +9,10 @@ from scipy import sparse
 from tqdm.auto import tqdm
 
 from skvalue._sklearn import StrOptions
+from skvalue.audit import LabelAuditor
 from skvalue.base import COUNT
 from skvalue.data import Problem, Split
+from skvalue.data.rows import sample
 from skvalue.games.base import GameValuator
 from skvalue.games.dul import DULShapley
 from skvalue.games.game import Estimate, Game
@@ -40,7 +42,7 @@ class KNNShapley(GameValuator):
         columns are numeric, complete and of like scales.
     n_jobs : int, default=None
         Threads for the sorts. None is as many as torch has.
-    cv, task, device, random_state, verbose
+    auditor, cv, task, device, random_state, verbose
         As in :class:`~skvalue.games.base.SampledGame`. Cross-fitting on more than about 15,000 rows judges by a
         sample of each fold.
 
@@ -72,6 +74,7 @@ class KNNShapley(GameValuator):
         *,
         variant: str = "soft_label",
         features: str = "auto",
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         n_jobs: int | None = None,
@@ -82,6 +85,7 @@ class KNNShapley(GameValuator):
         self.n_neighbors = n_neighbors
         self.variant = variant
         self.features = features
+        self.auditor = auditor
         self.cv = cv
         self.task = task
         self.n_jobs = n_jobs
@@ -101,7 +105,6 @@ class KNNShapley(GameValuator):
         return raw - raw.mean(axis=0, dtype=float)
 
     def _play(self, problem: Problem, players: list[np.ndarray]) -> Iterator[tuple[Estimate, np.ndarray]]:
-        from skvalue.utility.probe import sample
 
         points, self.n_fits_, self.n_failed_fits_ = self._points(problem), 0, 0
         for (train, judges), owners in zip(problem.splits, players, strict=True):

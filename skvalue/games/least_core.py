@@ -46,7 +46,9 @@ class LeastCore(SampledGame):
 
     Parameters
     ----------
-    estimator, scoring, surrogate, max_fits, max_time, warm_start, cv, task, n_jobs, device, random_state, verbose
+    estimator, scoring, surrogate, max_fits, max_time, warm_start
+        As in :class:`~skvalue.games.base.SampledGame`.
+    auditor, cv, task, n_jobs, device, random_state, verbose
         As in :class:`~skvalue.games.base.SampledGame`.
 
     References

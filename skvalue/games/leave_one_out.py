@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from joblib import effective_n_jobs
 
+from skvalue.audit import LabelAuditor
 from skvalue.games.base import SampledGame
 from skvalue.games.game import Estimate, Game
 from skvalue.games.sampling import block_size
@@ -28,7 +29,7 @@ class LeaveOneOut(SampledGame):
         Refuse to start if more fits are needed.
     max_time : float, default=None
         Refuse to go on if the first fit shows that more seconds are needed. None is an hour.
-    estimator, scoring, warm_start, cv, task, n_jobs, device, random_state, verbose
+    estimator, scoring, warm_start, auditor, cv, task, n_jobs, device, random_state, verbose
         As in :class:`~skvalue.games.base.SampledGame`.
 
     Examples
@@ -55,6 +56,7 @@ class LeaveOneOut(SampledGame):
         max_fits: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         n_jobs: int | None = None,
@@ -68,6 +70,7 @@ class LeaveOneOut(SampledGame):
             max_fits=max_fits,
             max_time=max_time,
             warm_start=warm_start,
+            auditor=auditor,
             cv=cv,
             task=task,
             n_jobs=n_jobs,

@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any, ClassVar
 
 from skvalue._sklearn import Interval
+from skvalue.audit import LabelAuditor
 from skvalue.base import POSITIVE
 from skvalue.games.base import SemivalueGame
 from skvalue.games.game import Estimate, Game
@@ -22,7 +23,9 @@ class DataShapley(SemivalueGame):
     tolerance : float, default=0.01
         An order is cut short once eight prefixes in a row score within this share of the full gain from the full
         set's score. The remaining rows share what is left. Zero never cuts, and so has no bias.
-    estimator, scoring, surrogate, max_fits, max_time, warm_start, cv, task, n_jobs, device, random_state, verbose
+    estimator, scoring, surrogate, max_fits, max_time, warm_start
+        As in :class:`~skvalue.games.base.SampledGame`.
+    auditor, cv, task, n_jobs, device, random_state, verbose
         As in :class:`~skvalue.games.base.SampledGame`.
 
     References
@@ -55,6 +58,7 @@ class DataShapley(SemivalueGame):
         max_fits: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         n_jobs: int | None = None,
@@ -69,6 +73,7 @@ class DataShapley(SemivalueGame):
             max_fits=max_fits,
             max_time=max_time,
             warm_start=warm_start,
+            auditor=auditor,
             cv=cv,
             task=task,
             n_jobs=n_jobs,
@@ -97,7 +102,9 @@ class BetaShapley(DataShapley):
         The sizes of subsets are weighted by a Beta(``beta``, ``alpha``) distribution. (1, 1) is the Shapley value.
     tolerance : float, default=0.01
         As in :class:`DataShapley`.
-    estimator, scoring, surrogate, max_fits, max_time, warm_start, cv, task, n_jobs, device, random_state, verbose
+    estimator, scoring, surrogate, max_fits, max_time, warm_start
+        As in :class:`~skvalue.games.base.SampledGame`.
+    auditor, cv, task, n_jobs, device, random_state, verbose
         As in :class:`~skvalue.games.base.SampledGame`.
 
     References
@@ -133,6 +140,7 @@ class BetaShapley(DataShapley):
         max_fits: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         n_jobs: int | None = None,
@@ -148,6 +156,7 @@ class BetaShapley(DataShapley):
             max_fits=max_fits,
             max_time=max_time,
             warm_start=warm_start,
+            auditor=auditor,
             cv=cv,
             task=task,
             n_jobs=n_jobs,

@@ -1,17 +1,14 @@
 """Cheap descriptions of each row that predict its value, so that a surrogate can share strength between rows."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from scipy import sparse
 from scipy.stats import rankdata
 
 from skvalue.data import Problem, Split
-from skvalue.evidence.kernel import Landmarks
+from skvalue.data.rows import sample
+from skvalue.evidence.kernel import Landmarks, learn_metric
 from skvalue.utility.batched import BatchedUtility
-from skvalue.utility.probe import sample
-from skvalue.weighting.harm import label_evidence
 
 FITTED_ROWS = 20_000  # of the training rows, and of the judges, that the linear traits are measured on
 NEIGHBOURS = 300  # judges that each row is compared with
@@ -53,8 +50,8 @@ def describe_rows(problem: Problem, utility: BatchedUtility, split: Split) -> tu
     labels = problem.codec.matrix(problem.y[split.train])
     expert = utility.fit(np.ones((1, len(split.judges))), Split(split.judges, split.train))
     disagreement = np.log(expert.losses(split.train)[0] + 0.02)
-    doubt = np.tanh(label_evidence(problem, utility.device).log_odds[split.train] / 2)
-    measures = [*_influences(utility, split), doubt, disagreement, *_neighbourhood(problem, split)]
+    doubts = [] if problem.audit is None else [np.tanh(problem.audit.log_odds[split.train] / 2)]
+    measures = [*_influences(utility, split), *doubts, disagreement, *_neighbourhood(problem, split)]
     measures += [rankdata(measures[i]) for i in (0, -4)]
     measures = [(measure - measure.mean()) / (measure.std() + 1e-12) for measure in measures]
     measures += [measures[-3] * measures[0], measures[-1] ** 2]
@@ -68,9 +65,10 @@ def describe_rows(problem: Problem, utility: BatchedUtility, split: Split) -> tu
     return traits - traits.mean(axis=0), contents
 
 
-def landmarks(problem: Problem, device: Any) -> Landmarks | None:
+def landmarks(problem: Problem) -> Landmarks | None:
     """The kernel features of the games' built-in predictor. Sparse rows are wide enough without."""
     rows = sample(problem.pool, min(MAX_LANDMARKS, len(problem.pool) // 20), problem.seed)
     if sparse.issparse(problem.features) or len(rows) < 8:
         return None
-    return Landmarks(problem.embedding[rows], label_evidence(problem, device).kernel.metric)
+    metric = learn_metric(problem.embedding, problem.codec.matrix(problem.y), np.sign(problem.weights), problem.seed)
+    return Landmarks(problem.embedding[rows], metric)

@@ -12,7 +12,7 @@ from skvalue._sklearn import StrOptions
 from skvalue.base import COUNT, POSITIVE, BaseValuator
 from skvalue.data import Problem
 from skvalue.data.features import as_numbers, as_table, stack
-from skvalue.data.rows import indexable, row_index
+from skvalue.data.rows import indexable, row_index, sample
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,13 +23,14 @@ if TYPE_CHECKING:
 MAX_JUDGES = 5000  # whose gradient is the direction of the objective
 WATCHED_JUDGES = 500  # whose losses the checkpoints have to explain
 EXPLAINED_CELLS = 2**24  # training rows times explained rows held at once
+NOT_NUMBERS = "Your network gets X as it is, so X must be numeric and complete. Encode it, or pass none."
 
 
 class GradientValuator(BaseValuator):
     """Base class of the methods that value rows by their gradients along one training run.
 
-    With no trusted or validation rows, one fold of ``cv`` is kept from the network, less the labels that held-out
-    models doubt. Its two halves judge the other rows together, and each other.
+    With no trusted or validation rows, one fold of ``cv`` is kept from the network, less the rows that the
+    auditor flags. Its two halves judge the other rows together, and each other.
 
     Parameters
     ----------
@@ -48,6 +49,9 @@ class GradientValuator(BaseValuator):
     n_checkpoints : int, default=10
     max_iter : int, default=None
         Epochs. None is a skorch net's own ``max_epochs``, or else about 600 steps.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the flags come from the values alone.
     cv : int, splitter or iterable of splits, default=None
         Its last split gives the judges when there are no trusted or validation rows.
     task : {"auto", "classification", "regression"}, default="auto"
@@ -89,6 +93,8 @@ class GradientValuator(BaseValuator):
         from skvalue.gradients.objectives import read_mix, sensitive_groups
 
         super()._check(problem)
+        if self.estimator is not None and problem.arrays is None:
+            raise ValueError(NOT_NUMBERS)
         if "fairness" in read_mix(self.objective) and (len(problem.reference) or not hasattr(self, "net_")):
             sensitive_groups(problem.params_for(problem.splits[-1].judges))
 
@@ -100,17 +106,14 @@ class GradientValuator(BaseValuator):
             return self._encoder.embed(self._encoder.transform(table))
         numbers = as_numbers(table)
         if numbers is None:
-            raise ValueError(
-                "Your network gets X as it is, so X must be numeric and complete. Encode it, or pass none."
-            )
+            raise ValueError(NOT_NUMBERS)
         return net_input(numbers.reshape(X.shape) if np.ndim(X) > 2 else numbers)
 
     def _read_problem(self, problem: Problem) -> tuple[Any, np.ndarray]:
         """All of a problem's rows and targets, as the network takes them."""
-        if "inputs" not in problem.memo:
-            parts = [self._inputs(*pair) for pair in zip((problem.X, problem.X_val), problem.tables, strict=False)]
-            problem.memo["inputs"] = stack(parts)
-        return problem.memo["inputs"], self._targets(problem.y)
+        from skvalue.utility.nets import net_input
+
+        return problem.embedding if self.estimator is None else net_input(problem.arrays), self._targets(problem.y)
 
     def _targets(self, y: np.ndarray) -> np.ndarray:
         return self._tame(y).astype(self._target_type)
@@ -126,7 +129,6 @@ class GradientValuator(BaseValuator):
 
     def _panel(self, problem: Problem, rows: np.ndarray) -> Judges:
         from skvalue.gradients.objectives import Judges, read_mix
-        from skvalue.utility.probe import sample
 
         (X, y), rows, mix = (
             self._read_problem(problem),
@@ -141,12 +143,10 @@ class GradientValuator(BaseValuator):
 
     def _roles(self, problem: Problem) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
         """Return the rows to train on, the panels of judges, and the number of each row's panel."""
-        from skvalue.weighting.harm import doubted
-
         (train, judges), panel_of = problem.splits[-1], np.zeros(len(problem.y), int)
         if len(problem.reference):
             return train, [judges], panel_of
-        sound = ~doubted(problem, self.device)
+        sound = np.ones(len(problem.y), bool) if problem.audit is None else ~problem.audit.flagged
         panels = [judges]
         for others, own in problem.deal(judges, 2):
             if len(others):
@@ -170,7 +170,6 @@ class GradientValuator(BaseValuator):
         from skvalue.gradients.networks import make_net, train
         from skvalue.gradients.trajectory import Trajectory
         from skvalue.utility.nets import seeded, to_cpu
-        from skvalue.utility.probe import sample
 
         X, y = self._read_problem(problem)
         watched = sample(np.arange(len(judges.y)), WATCHED_JUDGES, problem.seed)
@@ -195,7 +194,8 @@ class GradientValuator(BaseValuator):
         """The same for a problem's whole pool, which may set the scale of later measurements."""
         return self._measure(X, y, directions)
 
-    def _value(self, problem: Problem) -> np.ndarray:
+    def _learn(self, problem: Problem) -> tuple[list[Tensor], np.ndarray]:
+        """Train, and return the panels' directions and the number of each row's panel."""
         from skvalue.utility.nets import has_one_logit
 
         self.__dict__.pop("net_", None)
@@ -203,8 +203,6 @@ class GradientValuator(BaseValuator):
         self._encoder: Any = problem.encoder if self.estimator is None else None
         self._tame = problem.tame if self.estimator is None else np.asarray
         self._target_type = np.int64 if problem.n_classes and not has_one_logit(self.estimator) else np.float32
-        if self.estimator is None:
-            problem.memo["inputs"] = problem.embedding
         (X, y), (train, rows, panel_of) = self._read_problem(problem), self._roles(problem)
         panels = [self._panel(problem, panel) for panel in rows]
         self._rows = X[problem.pool], y[problem.pool], problem.pool
@@ -212,8 +210,20 @@ class GradientValuator(BaseValuator):
         self._judges = panels[0]
         directions = self._directions(panels)
         self._aim = [direction[:1] for direction in directions]
+        return directions, panel_of
+
+    def _value(self, problem: Problem) -> np.ndarray:
+        return self._pool_values(problem, *self._learn(problem))
+
+    def _pool_values(self, problem: Problem, directions: list[Tensor], panel_of: np.ndarray) -> np.ndarray:
         values = self._measure_pool(problem, *self._rows[:2], directions)
         return values[np.arange(len(values)), np.minimum(panel_of[problem.pool], values.shape[1] - 1)]
+
+    def _in_own_terms(self, problem: Problem) -> Problem:
+        """New rows in the encoding that the built-in network was trained on."""
+        if self.estimator is not None:
+            return problem
+        return problem.seen_through(stack([self._inputs(None, table) for table in problem.tables]))
 
     def _value_new(self, problem: Problem) -> np.ndarray:
         X, y = self._read_problem(problem)

@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from skvalue._sklearn import Interval, StrOptions
+from skvalue.audit import LabelAuditor
 from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
 from skvalue.selection.base import Subsampler
+from skvalue.weighting.harm import weigh_values
 
 ERROR_PENALTY = 2.0
 LEARNED_SHARE = 0.85  # of the fall in validation loss; a network memorises little before it gets that far
@@ -46,7 +48,9 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         Add half the square of each gradient product, as the authors do. It hides wrong labels.
     assignment : {"all", "neighbour"}, default="all"
         Value each row at all checkpoints; or, as the authors do, at that of its nearest row in a checkpoint's batch.
-    estimator, objective, perturbation, layers, n_checkpoints, max_iter, cv, task, device, random_state, verbose
+    estimator, objective, perturbation, layers, n_checkpoints, max_iter
+        As in :class:`~skvalue.gradients.base.GradientValuator`.
+    auditor, cv, task, device, random_state, verbose
         As in :class:`~skvalue.gradients.base.GradientValuator`.
 
     Attributes
@@ -102,6 +106,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         layers: str = "last",
         n_checkpoints: int = 10,
         max_iter: int | None = None,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         device: Any = "cpu",
@@ -122,6 +127,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         self.layers = layers
         self.n_checkpoints = n_checkpoints
         self.max_iter = max_iter
+        self.auditor = auditor
         self.cv = cv
         self.task = task
         self.device = device
@@ -158,12 +164,10 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         return self._charged(*self._terms(X, y, directions))
 
     def _measure_pool(self, problem: Problem, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
-        from skvalue.weighting.harm import is_shifted
-
         (products, errors), penalty = self._terms(X, y, directions), self.error_penalty
         if penalty is None:
             is_default = self.objective == "loss" and self.centre and not self.second_order and self.assignment == "all"
-            penalty = ERROR_PENALTY * (is_default and not is_shifted(self._seen(problem), self._device()))
+            penalty = ERROR_PENALTY * (is_default and not (problem.audit and problem.audit.shifted))
         self._error_price, self._free_error = (
             penalty * products[:, 0].std() / (errors.std() or np.inf),
             np.median(errors),
@@ -181,20 +185,28 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
                 gradients.module.load_state_dict(learned[0] if learned else self._trajectory.final)
             return gradients.hidden(X, y)
 
+    def _has_images(self, problem: Problem) -> bool:
+        """Images and sequences are audited as the network sees them, since their raw numbers say little of labels."""
+        return self.estimator is not None and problem.arrays.ndim > 2
+
     def _seen(self, problem: Problem) -> Problem:
-        """Images and sequences are seen through the network, since their raw numbers say little about labels."""
-        X, y = self._read_problem(problem)
-        if X.ndim > 2 and "seen" not in problem.memo:
-            problem.memo["seen"] = problem.seen_through(self._hidden(X, y))
-        return problem.memo.get("seen", problem)
+        return problem.seen_through(self._hidden(*self._read_problem(problem)))
+
+    def _appraise(self, problem: Problem) -> tuple[Problem, np.ndarray]:
+        if not self._has_images(problem):
+            return super()._appraise(problem)
+        learned = self._learn(problem)
+        problem = self._audited(self._seen(problem))
+        return problem, self._pool_values(problem, *learned)
+
+    def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
+        problem = self._in_own_terms(self._consult(self._seen(problem) if self._has_images(problem) else problem)[1])
+        return problem, self._value_new(problem)
 
     def _harmful(self, problem: Problem, values: np.ndarray) -> np.ndarray:
-        from skvalue.weighting.harm import find_harmful
-
-        seen = self._seen(problem)
         if self.objective != "loss":  # a low value is then no sign of a wrong label
-            return super()._harmful(seen, values)
-        return find_harmful(seen, values, self._device())
+            return super()._harmful(problem, values)
+        return weigh_values(problem, values).flagged
 
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
         from skvalue.gradients.simsel import contributions, diverse_subset, side_by_side, steer
@@ -225,7 +237,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         """Where the rows lie, and where they will be met in use."""
         (X, y), is_built_in = self._read_problem(problem), self.estimator is None
         if not perturbed_share:
-            points = (X if is_built_in else self._seen(problem).embedding)[rows]
+            points = problem.embedding[rows]
             return points, points
         clean, noisy = X[rows], self._perturbed(problem, rows)
         if not is_built_in:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from skvalue._sklearn import StrOptions
+from skvalue.audit import LabelAuditor
 from skvalue.base import COUNT
 from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
@@ -29,11 +30,11 @@ class GraNdSubsampler(Subsampler, GradientValuator):
     stratify : bool, default=True
         Keep each class, or each decile of a numeric target, at its share. False is the published form.
     drop_harmful : bool, default=True
-        First drop the rows whose labels held-out models doubt, which are otherwise the hardest of all, and negate
+        First drop the rows that the auditor flags, which are otherwise the hardest of all, and negate
         their values. False is the published form.
     max_iter : int, default=5
         Epochs of each run.
-    estimator, layers, cv, task, device, random_state, verbose
+    estimator, layers, auditor, cv, task, device, random_state, verbose
         As in :class:`~skvalue.gradients.base.GradientValuator`.
 
     References
@@ -71,6 +72,7 @@ class GraNdSubsampler(Subsampler, GradientValuator):
         drop_harmful: bool = True,
         layers: str = "last",
         max_iter: int | None = 5,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         device: Any = "cpu",
@@ -85,6 +87,7 @@ class GraNdSubsampler(Subsampler, GradientValuator):
         self.drop_harmful = drop_harmful
         self.layers = layers
         self.max_iter = max_iter
+        self.auditor = auditor
         self.cv = cv
         self.task = task
         self.device = device
@@ -112,6 +115,10 @@ class GraNdSubsampler(Subsampler, GradientValuator):
     def _value(self, problem: Problem) -> np.ndarray:
         scores, self.n_fits_ = GradientValuator._value(self, problem), self.n_runs
         return self._signed(problem, scores)
+
+    def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
+        problem = self._in_own_terms(self._consult(problem)[1])
+        return problem, self._value_new(problem)
 
     def _value_new(self, problem: Problem) -> np.ndarray:
         return self._signed(problem, GradientValuator._value_new(self, problem))

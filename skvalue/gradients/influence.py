@@ -6,8 +6,10 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from skvalue.audit import LabelAuditor
 from skvalue.base import POSITIVE
 from skvalue.data import Problem
+from skvalue.data.rows import sample
 from skvalue.gradients.base import GradientValuator
 
 HESSIAN_CELLS = 2**22  # input numbers that the Hessian is estimated from
@@ -28,7 +30,7 @@ class InfluenceFunction(GradientValuator):
     damping : float, default=None
         Added to a network's Hessian, which is not at a minimum. None is 0.01 for the last layer and 0.3 for all, where
         the loss is not convex. A linear model has its own penalty instead.
-    objective, perturbation, layers, max_iter, cv, task, device, random_state, verbose
+    objective, perturbation, layers, max_iter, auditor, cv, task, device, random_state, verbose
         As in :class:`~skvalue.gradients.base.GradientValuator`.
 
     References
@@ -60,6 +62,7 @@ class InfluenceFunction(GradientValuator):
         perturbation: Any = None,
         layers: str = "last",
         max_iter: int | None = None,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         device: Any = "cpu",
@@ -72,6 +75,7 @@ class InfluenceFunction(GradientValuator):
         self.perturbation = perturbation
         self.layers = layers
         self.max_iter = max_iter
+        self.auditor = auditor
         self.cv = cv
         self.task = task
         self.device = device
@@ -80,7 +84,6 @@ class InfluenceFunction(GradientValuator):
 
     def _train(self, problem: Problem, rows: np.ndarray, judges: Any, run: int = 0) -> Any:
         from skvalue.gradients.trajectory import Trajectory
-        from skvalue.utility.probe import sample
 
         X, y = self._read_problem(problem)
         curved = sample(rows, max(HESSIAN_CELLS // int(np.prod(X.shape[1:])), 256), problem.seed)

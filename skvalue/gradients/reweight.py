@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from skvalue.audit import LabelAuditor
 from skvalue.gradients.base import GradientValuator
 
 
@@ -13,7 +14,9 @@ class LearningToReweight(GradientValuator):
 
     Parameters
     ----------
-    estimator, objective, perturbation, layers, n_checkpoints, max_iter, cv, task, device, random_state, verbose
+    estimator, objective, perturbation, layers, n_checkpoints, max_iter
+        As in :class:`~skvalue.gradients.base.GradientValuator`.
+    auditor, cv, task, device, random_state, verbose
         As in :class:`~skvalue.gradients.base.GradientValuator`.
 
     References
@@ -40,6 +43,7 @@ class LearningToReweight(GradientValuator):
         layers: str = "last",
         n_checkpoints: int = 10,
         max_iter: int | None = None,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         device: Any = "cpu",
@@ -52,6 +56,7 @@ class LearningToReweight(GradientValuator):
         self.layers = layers
         self.n_checkpoints = n_checkpoints
         self.max_iter = max_iter
+        self.auditor = auditor
         self.cv = cv
         self.task = task
         self.device = device

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from skvalue.data.rows import sample
 from skvalue.gradients.objectives import Judges
 from skvalue.gradients.trajectory import Trajectory
 from skvalue.selection.facility import facility_location
@@ -13,7 +14,6 @@ from skvalue.selection.quotas import apportion, choose_by_cell, top_by_stratum
 from skvalue.selection.refine import refine, unit_scale
 from skvalue.utility.design import to_tensor
 from skvalue.utility.linear import BatchedLinear
-from skvalue.utility.probe import sample
 
 CELL_CHOICES = 1000  # rows chosen from one cell; refining is cubic in them
 COVERED_ROWS = 800  # of one stratum in one cell, whose similarities are held at once

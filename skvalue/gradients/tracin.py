@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from skvalue.audit import LabelAuditor
 from skvalue.gradients.base import GradientValuator
 
 
@@ -14,7 +15,9 @@ class TracIn(GradientValuator):
     ----------
     self_influence : bool, default=False
         Value each row by minus the squared norm of its own gradient instead, which is large for wrong labels.
-    estimator, objective, perturbation, layers, n_checkpoints, max_iter, cv, task, device, random_state, verbose
+    estimator, objective, perturbation, layers, n_checkpoints, max_iter
+        As in :class:`~skvalue.gradients.base.GradientValuator`.
+    auditor, cv, task, device, random_state, verbose
         As in :class:`~skvalue.gradients.base.GradientValuator`.
 
     References
@@ -47,6 +50,7 @@ class TracIn(GradientValuator):
         layers: str = "last",
         n_checkpoints: int = 10,
         max_iter: int | None = None,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         device: Any = "cpu",
@@ -60,6 +64,7 @@ class TracIn(GradientValuator):
         self.layers = layers
         self.n_checkpoints = n_checkpoints
         self.max_iter = max_iter
+        self.auditor = auditor
         self.cv = cv
         self.task = task
         self.device = device

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from skvalue._sklearn import Interval, RealNotInt
-from skvalue.base import BaseValuator, Weighing
+from skvalue.base import BaseValuator
 from skvalue.data import Problem, build_problem
-from skvalue.selection.quotas import resolve_size
+from skvalue.selection.quotas import resolve_size, tilt
+from skvalue.weighting.weights import Weighing
 
 SUBSET_SIZE = [Interval(Integral, 1, None, closed="left"), Interval(RealNotInt, 0, 1, closed="right")]
 
@@ -36,15 +37,18 @@ class Subsampler(BaseValuator):
     def _value_new(self, problem: Problem) -> np.ndarray:
         """Value the pool of a new problem with what ``fit`` has learned."""
 
+    def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
+        """Return a new problem with its audit, and the values of its pool."""
+        problem = self._consult(problem)[1]
+        return problem, self._value_new(problem)
+
     def _check(self, problem: Problem) -> None:
         super()._check(problem)
         resolve_size(self.subset_size, len(problem.pool))
 
     def _harmful(self, problem: Problem, values: np.ndarray) -> np.ndarray:
         """Mask over the pool. By default the values measure novelty and not help, so they have no say."""
-        from skvalue.weighting.harm import doubted
-
-        return doubted(problem, self._device())[problem.pool]
+        return np.zeros(len(values), bool) if problem.audit is None else problem.audit.flagged[problem.pool]
 
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
         size, harmful = resolve_size(self.subset_size, len(problem.pool)), self._harmful(problem, values)
@@ -53,7 +57,9 @@ class Subsampler(BaseValuator):
             chosen = np.lexsort((-values, harmful))[:size]
         else:
             chosen = allowed[self._choose(problem, problem.pool[allowed], values[allowed], size)]
-        return Weighing(np.bincount(chosen, minlength=len(values)).astype(float), harmful)
+        weights, y = np.zeros(len(values)), problem.y[problem.pool]
+        weights[chosen] = 1 if problem.n_classes or not self.drop_harmful else tilt(y[chosen], y[~harmful])
+        return Weighing(weights, harmful)
 
     def select(
         self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None, score_params: dict[str, Any] | None = None
@@ -83,4 +89,4 @@ class Subsampler(BaseValuator):
         problem = build_problem(self._checked(X), y, codec=self._codec, seed=self._fit_seed, **held)
         self._check(problem)
         with numerics("cpu"):
-            return np.flatnonzero(self._weigh(problem, self._value_new(problem)).weights)
+            return np.flatnonzero(self._weigh(*self._appraise_new(problem)).weights)

@@ -4,7 +4,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from skvalue.audit import LabelAuditor
 from skvalue.data import Problem
+from skvalue.data.rows import sample
 from skvalue.selection.base import Subsampler
 from skvalue.selection.quotas import choose_by_cell
 
@@ -36,8 +38,8 @@ class KCenterSubsampler(Subsampler):
     stratify : bool, default=True
         Cover each class, or each decile of a numeric target, at its share. False is the published form.
     drop_harmful : bool, default=True
-        First drop the rows whose labels held-out models doubt. False is the published form.
-    cv, task, device, random_state, verbose
+        First drop the rows that the auditor flags. False is the published form.
+    auditor, cv, task, device, random_state, verbose
         As in :class:`DVRLWeighter`.
 
     Attributes
@@ -67,6 +69,7 @@ class KCenterSubsampler(Subsampler):
         *,
         stratify: bool = True,
         drop_harmful: bool = True,
+        auditor: LabelAuditor | str | None = "auto",
         cv: Any = None,
         task: str = "auto",
         device: Any = "cpu",
@@ -76,6 +79,7 @@ class KCenterSubsampler(Subsampler):
         self.subset_size = subset_size
         self.stratify = stratify
         self.drop_harmful = drop_harmful
+        self.auditor = auditor
         self.cv = cv
         self.task = task
         self.device = device
@@ -88,8 +92,6 @@ class KCenterSubsampler(Subsampler):
 
     def _value_new(self, problem: Problem) -> np.ndarray:
         import torch
-
-        from skvalue.utility.probe import sample
 
         points = torch.tensor(problem.embedding[problem.pool])
         others = sample(np.arange(len(points)), 256, problem.seed)

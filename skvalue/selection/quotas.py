@@ -5,9 +5,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from skvalue.data.cells import Cells
 
+MAX_TILT = 0.9  # the most by which a chosen row's weight differs from one
 Chooser = Callable[[np.ndarray, np.ndarray], np.ndarray]  # rows and the quota of each stratum give the chosen rows
 
 
@@ -30,6 +32,19 @@ def apportion(counts: np.ndarray, size: int, at_least_one: bool = False) -> np.n
         quotas[np.argmax(np.where(quotas > 1, quotas - exact, -np.inf))] -= 1
     quotas[np.argsort(quotas - exact, kind="stable")[: size - quotas.sum()]] += 1
     return quotas
+
+
+def tilt(chosen: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The most even weights that give the chosen targets the mean of all. A cover of a long tail falls short of it."""
+    if not len(targets) or not np.ptp(targets):
+        return np.ones(len(chosen))
+    offsets = (chosen - targets.mean()) / targets.std()
+
+    def weights(slope: float) -> np.ndarray:
+        return np.asarray(1 + MAX_TILT * np.tanh(slope * offsets))
+
+    slope = minimize_scalar(lambda slope: (weights(slope) @ offsets) ** 2, bounds=(-1, 1), method="bounded").x
+    return weights(slope)
 
 
 def choose_by_cell(points: np.ndarray, strata: np.ndarray, size: int, cell_rows: float, choose: Chooser) -> np.ndarray:

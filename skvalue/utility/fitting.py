@@ -9,11 +9,14 @@ import pandas as pd
 from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from skvalue._sklearn import BaseSearchCV
 from skvalue.data.rows import check_weights, indexable, take, take_params
+from skvalue.utility.relabelling import Corrections, Lesson, Repeating
 from skvalue.utility.wrappers import Relabelled, Wrapper
 
 ALIAS = "skvalue_sample_weight"
@@ -78,6 +81,21 @@ def needs_numbers(estimator: Any) -> bool:
     return any(comes_from(part, "xgboost") for part in parts)
 
 
+def takes_split_rows(chain: list[Any]) -> bool:
+    """Tell whether a row may reach the innermost estimator once for each likely label.
+
+    That is right for a model that only minimises a weighted loss. One that counts its classes, resamples its rows or
+    cross-validates would take a label of little weight for a whole row.
+    """
+    *outer, model = chain
+    is_known = type(model) in (LogisticRegression, HistGradientBoostingClassifier, GradientBoostingClassifier)
+    if not (is_known or comes_from(model, "xgboost") or comes_from(model, "lightgbm")):
+        return False
+    settings = model.get_params()
+    counts_classes = isinstance(settings.get("class_weight"), str) or settings.get("is_unbalance")
+    return not counts_classes and all(isinstance(step, Pipeline) for step in outer)
+
+
 def keep_by_weight(weights: np.ndarray) -> np.ndarray:
     """Choose rows systematically, each at most once; a row of the median weight or more is always kept."""
     chances = np.minimum(weights / np.median(weights), 1)
@@ -104,8 +122,31 @@ def _prefix(chain: list[Any]) -> str:
     return "".join(f"{outer.steps[-1][0]}__" for outer in chain[:-1] if isinstance(outer, Pipeline))
 
 
+def _fit_lesson(chain: list[Any], X: Any, lesson: Lesson, params: dict[str, Any]) -> None:
+    """Fit in place. X and ``params`` hold each row of the lesson once."""
+    is_first = np.r_[True, lesson.rows[1:] > lesson.rows[:-1]]
+    if not is_first.all():
+        stand_in = Repeating(chain[-1], lesson._replace(rows=np.cumsum(is_first) - 1))
+        try:
+            _replace_innermost(chain, stand_in).fit(X, lesson.labels[is_first], **params)
+        finally:
+            _replace_innermost(chain, chain[-1])
+    elif (lesson.weights != 1).any():
+        with _weights_keyword(chain, get_config()["enable_metadata_routing"] and bool(params)) as keyword:
+            chain[0].fit(X, lesson.labels, **params, **{keyword: lesson.weights})
+    else:
+        chain[0].fit(X, lesson.labels, **params)
+
+
 def fit_weighted(
-    estimator: Any, X: Any, y: np.ndarray, weights: np.ndarray, classes: np.ndarray | None, /, **params: Any
+    estimator: Any,
+    X: Any,
+    y: np.ndarray,
+    weights: np.ndarray,
+    classes: np.ndarray | None,
+    corrections: Corrections | None = None,
+    /,
+    **params: Any,
 ) -> Any:
     """Fit an estimator in place on weighted rows, and return a model that answers in terms of ``classes``.
 
@@ -116,28 +157,29 @@ def fit_weighted(
     ----------
     classes : ndarray or None
         The sorted labels that the model must know of; None in regression.
+    corrections : Corrections, optional
+        Labels and weights that take the place of ``y`` and ``weights``.
     """
-    chain = nesting(estimator)
-    own = params.pop(_prefix(chain) + "sample_weight", None)
-    weights = weights * check_weights(own, len(y)) if own is not None else weights
-    rows = np.flatnonzero(weights)
-    takes_weights = hasattr(chain[-1], "fit") and has_fit_parameter(chain[-1], "sample_weight")
-    if not takes_weights:
-        rows = rows[keep_by_weight(weights[rows])]
-    if len(rows) < len(y):
-        X, y, params = take(indexable(X), rows), y[rows], take_params(params, len(y), rows)
-    labels, seen, numbered = y, np.zeros(0, int), False
+    chain, (rows, labels) = nesting(estimator), (np.arange(len(y)), y)
+    if corrections is not None:
+        rows, labels, weights = (
+            corrections.split if corrections.split and takes_split_rows(chain) else corrections.single
+        )
+    if (own := params.pop(_prefix(chain) + "sample_weight", None)) is not None:
+        weights = weights * check_weights(own, len(y))[rows]
+    kept = np.flatnonzero(weights)
+    if not (hasattr(chain[-1], "fit") and has_fit_parameter(chain[-1], "sample_weight")):
+        kept, weights = kept[keep_by_weight(weights[kept])], np.ones(len(weights))
+    rows, labels, weights = rows[kept], labels[kept], weights[kept]
+    if len(distinct := np.unique(rows)) < len(y):
+        X, params = take(indexable(X), distinct), take_params(params, len(y), distinct)
+    seen, numbered = np.zeros(0, int), False
     if classes is not None:
-        codes = pd.Index(classes).get_indexer(y)
+        codes = pd.Index(classes).get_indexer(labels)
         seen = np.arange(len(classes)) if is_net(estimator) else np.unique(codes)
         numbered = is_net(estimator) or needs_numbers(estimator)
-        labels = np.searchsorted(seen, codes) if numbered else y
-    routed = get_config()["enable_metadata_routing"] and bool(params)
-    if takes_weights and (weights[rows] != 1).any():
-        with _weights_keyword(chain, routed) as keyword:
-            estimator.fit(X, labels, **params, **{keyword: weights[rows]})
-    else:
-        estimator.fit(X, labels, **params)
+        labels = np.searchsorted(seen, codes) if numbered else labels
+    _fit_lesson(chain, X, Lesson(rows, labels, weights), params)
     if classes is None:
         return estimator
     is_plain = classes.dtype.kind in "iu" and np.array_equal(classes, np.arange(len(seen))) and not is_net(estimator)

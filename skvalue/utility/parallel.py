@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -33,6 +34,16 @@ def threaded_map(work: Callable[[Any], Any], items: Iterable[Any], n_jobs: int |
         return
     with ThreadPoolExecutor(n_threads) as pool:
         yield from pool.map(work, items)
+
+
+@contextmanager
+def meanwhile(work: Callable[[], Any], n_jobs: int | None) -> Iterator[Callable[[], Any]]:
+    """Start some work on a thread of its own, if one is to spare, and yield a function that returns its result."""
+    if threads(n_jobs) == 1:
+        yield work
+        return
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(work).result
 
 
 def _answers(tasks: Iterator[Any], n_jobs: int | None) -> Iterator[Any]:

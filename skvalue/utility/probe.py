@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skvalue.data import Problem, Split
+from skvalue.data.rows import sample
 from skvalue.utility.batched import BUILT_IN_PENALTY
 from skvalue.utility.design import to_tensor
 from skvalue.utility.linear import BatchedLinear, mean_square_norm
@@ -14,15 +15,12 @@ PROBE_ROWS = 5000  # of the pool, and at most of the reference; a comparison nee
 
 
 class Probe(NamedTuple):
-    """Each of ``losses`` and ``errors`` has a line for each weighting and a column for each judge."""
+    """Each part but the first has a line for each weighting and a column for each judge."""
 
     judges: np.ndarray
     losses: np.ndarray  # squared errors, of probabilities or standardised targets
     errors: np.ndarray  # wrong classes; the losses again in regression
-
-
-def sample(rows: np.ndarray, size: int, seed: int) -> np.ndarray:
-    return rows if len(rows) <= size else np.sort(np.random.default_rng(seed).choice(rows, size, replace=False))
+    log_losses: np.ndarray  # likewise
 
 
 def advantage(gains: np.ndarray, weights: np.ndarray | None = None) -> float:
@@ -53,7 +51,7 @@ def probe(
         reference = sample(problem.reference, size, problem.seed)
     rows = np.r_[pool, reference]
     sources = rows if donors is None else donors[rows]
-    splits = problem.deal(reference if len(reference) else pool, 5)
+    splits = problem.runs(reference, 5) if len(reference) else problem.deal(pool, 5)
     if len(reference) and not weightings[:, reference].any():
         splits = [Split(pool, reference)]
     # A sample has the share of all the rows of its kind, but the penalty suits the rows that are really trained on.
@@ -78,8 +76,11 @@ def probe(
         parts.append((probabilities(outputs) if problem.n_classes else outputs).cpu().numpy())
     judges, predicted = np.concatenate([split.judges for split in splits]), np.concatenate(parts, axis=2)
     losses = ((predicted - problem.codec.matrix(problem.y[judges]).T) ** 2).sum(axis=1, dtype=float)
-    errors = (predicted.argmax(axis=1) != problem.y[judges]).astype(float) if problem.n_classes else losses
-    return Probe(judges, losses, errors)
+    if not problem.n_classes:
+        return Probe(judges, losses, losses, losses)
+    y = problem.y[judges]
+    surprises = -np.log(predicted[:, y, np.arange(len(y))] + 1e-7, dtype=float)
+    return Probe(judges, losses, (predicted.argmax(axis=1) != y).astype(float), surprises)
 
 
 def judge_weights(problem: Problem, judges: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:

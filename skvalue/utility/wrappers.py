@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
@@ -12,6 +13,18 @@ from sklearn.utils.validation import check_is_fitted
 from skvalue._sklearn import num_samples
 
 NEVER = -1e30  # the decision value of a class that the model has not seen
+
+
+def outputs_of(model: BaseEstimator, X: Any, classes: np.ndarray | None) -> np.ndarray:
+    """A fitted model's probabilities, or the nearest thing that it has; or one column of predicted targets."""
+    if classes is None:
+        return np.reshape(model.predict(X), (-1, 1))
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(X))
+    if hasattr(model, "decision_function"):
+        scores = model.decision_function(X)
+        return np.asarray(softmax(np.c_[np.zeros(len(scores)), scores] if scores.ndim == 1 else scores, axis=1))
+    return np.asarray(np.reshape(model.predict(X), (-1, 1)) == classes, float)
 
 
 class Wrapper(BaseEstimator):

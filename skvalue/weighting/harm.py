@@ -1,50 +1,40 @@
 """Which rows a set of values shows to be harmful."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from skvalue.data import Problem
-from skvalue.evidence import DOUBTED
-from skvalue.evidence.domain import DomainEvidence
-from skvalue.evidence.labels import LabelEvidence
+from skvalue.data.audit import Audit
+from skvalue.weighting.weights import NEGLIGIBLE, Weighing
 
-LOW = 0.6  # a value below this quantile of its class is low enough to confirm a doubt
-
-
-def label_evidence(problem: Problem, device: Any) -> LabelEvidence:
-    if "labels" not in problem.memo:
-        problem.memo["labels"] = LabelEvidence(problem.tamed, device=device, quick=True)
-    return problem.memo["labels"]
+TOP = 0.9  # of each class, the rows above this quantile are kept whatever their sign
 
 
-def doubted(problem: Problem, device: Any) -> np.ndarray:
-    """Mask over all rows of the labels that held-out models doubt."""
-    return np.asarray(expit(label_evidence(problem, device).log_odds) < DOUBTED) & ~problem.known
+def _quantile(values: np.ndarray, classes: np.ndarray, share: float) -> np.ndarray:
+    """For each row, a quantile of its class's values."""
+    return np.asarray(pd.Series(values).groupby(classes).transform("quantile", share))
 
 
-def is_shifted(problem: Problem, device: Any) -> bool:
-    """Tell whether the reference rows come from another domain."""
-    if "shifted" not in problem.memo:
-        labels = label_evidence(problem, device)
-        domain = DomainEvidence(problem.tamed, expit(labels.log_odds), labels.misfit, device)
-        problem.memo["shifted"] = domain.target is not None
-    return bool(problem.memo["shifted"])
+def _alone(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Hard but right rows make up to half of the values negative. So a harmful one must also lie further below its
+    class's median than the best rows lie above it."""
+    middle = _quantile(values, classes, 0.5)
+    return np.asarray(values < np.minimum(0, 2 * middle - _quantile(values, classes, TOP)))
 
 
-def find_harmful(problem: Problem, values: np.ndarray, device: Any) -> np.ndarray:
-    """Return a mask over the pool.
+def _audited(values: np.ndarray, classes: np.ndarray, audit: Audit, pool: np.ndarray) -> Weighing:
+    flagged, credit = audit.flagged[pool], audit.credit[pool]
+    # A row that is worth more than most of its class is cleared, unless its label is surely wrong.
+    cleared = flagged & (credit > NEGLIGIBLE) & (values > _quantile(np.where(flagged, np.nan, values), classes, 0.5))
+    foreign = audit.shifted & (values < np.minimum(0, _quantile(values, classes, TOP)))
+    weights = 1 + audit.strength * (~foreign / np.mean(~foreign) - 1)
+    return Weighing(weights, (flagged & ~cleared) | foreign, np.where(cleared, 1, credit))
 
-    A value's sign is no guide: on clean data, noise and hard but right rows make up to half of the values negative.
-    So a row is harmful when its value is low for its class and held-out models also doubt its label. Only where the
-    reference comes from another domain does a negative value suffice.
-    """
-    right = expit(label_evidence(problem, device).log_odds[problem.pool])
+
+def weigh_values(problem: Problem, values: np.ndarray) -> Weighing:
+    """Weigh the pool by its values and its audit. Only under a domain shift does a negative value suffice."""
     classes = problem.y[problem.pool] if problem.n_classes else np.zeros(len(values))
-    ranks = pd.Series(values).groupby(classes).rank(pct=True, method="min").to_numpy()
-    harmful = (right < DOUBTED) & (ranks < max(LOW, 1.2 - right.mean()))
-    if is_shifted(problem, device):
-        harmful |= (values < 0) & (ranks < 0.9)
-    return harmful & np.isin(classes, classes[~harmful])
+    if problem.audit is not None:
+        return _audited(values, classes, problem.audit, problem.pool)
+    harmful = _alone(values, classes)
+    return Weighing((~harmful).astype(float), harmful)

@@ -7,7 +7,8 @@ import numpy as np
 
 from skvalue.data import Problem
 from skvalue.utility.probe import advantage, probe
-from skvalue.weighting.trusted import choose_multiplier, with_trusted
+from skvalue.weighting.trusted import choose_multiplier
+from skvalue.weighting.weights import Weights
 
 DONORS_A_BIN = 6  # in regression; fewer would make the weights within a bin meaningless
 SAME_SHARE = 0.05  # a relative change of each class's share that moves no logit by more than 0.1
@@ -31,18 +32,17 @@ def choose_donors(y: np.ndarray, weights: np.ndarray, is_classification: bool) -
     return donors
 
 
-def resample(problem: Problem, weights: np.ndarray, device: Any) -> np.ndarray:
-    """Return the donor of each row of X, or raise where resampling cannot deliver what the weights gain.
-
-    ``weights`` are the valuator's, before the trusted rows' multiplier and the user's weights.
-    """
+def resample(problem: Problem, valued: Weights, device: Any) -> np.ndarray:
+    """Return the donor of each row of X, or raise where resampling cannot deliver what the weights gain."""
     y, n_rows = problem.y[: problem.n_rows], problem.n_rows
 
     def donors_for(weighting: np.ndarray) -> np.ndarray:
         return choose_donors(y, weighting, problem.n_classes > 0)
 
-    multiplier = choose_multiplier(problem, weights, device, lambda w: np.bincount(donors_for(w), minlength=n_rows))
-    weights = with_trusted(problem, weights, multiplier)
+    def realised(multiplier: float) -> np.ndarray:
+        return np.bincount(donors_for(valued.as_given(multiplier)), minlength=n_rows)
+
+    weights = valued.as_given(choose_multiplier(problem, realised, device))
     if problem.n_classes and (bare := np.setdiff1d(y, y[weights > 0])).size:
         raise ValueError(
             f"Class {problem.codec.decode(bare).tolist()[0]!r} has no weight left, and a step in scikit-learn's "
@@ -65,7 +65,7 @@ def resample(problem: Problem, weights: np.ndarray, device: Any) -> np.ndarray:
 def _check_gain_survives(problem: Problem, weights: np.ndarray, donors: np.ndarray, device: Any) -> None:
     weightings = np.zeros((2, len(problem.y)))
     weightings[0, : problem.n_rows], weightings[1, : problem.n_rows] = 1, weights
-    judges, _, (plain, weighted) = probe(problem, weightings, device)
+    judges, _, (plain, weighted), _ = probe(problem, weightings, device)
     # Without a reference, the rows that kept their weight are the best stand-in for right answers.
     shares = problem.weights[judges] if len(problem.reference) else weightings[1, judges]
     if advantage(plain - weighted, shares) <= 3:
@@ -75,9 +75,11 @@ def _check_gain_survives(problem: Problem, weights: np.ndarray, donors: np.ndarr
     ]
     before, best, after = (np.average(errors, weights=shares) for errors in (plain, weighted, resampled))
     matters = after - best > max(0.25 * best, 0.05 if problem.n_classes else 0.02 * _variance(problem, judges, shares))
-    if matters and advantage(resampled - weighted, shares) > 3 and after - best > (before - best) / 2:
+    # A numeric target that stays beside any row at all does harm without bound, however much else was gained.
+    is_lost = not problem.n_classes or after - best > (before - best) / 2
+    if matters and is_lost and advantage(resampled - weighted, shares) > 3:
         raise ValueError(
-            f"Resampling loses most of what the weights gain here: the held-out error is {before:.3g} unweighted, "
+            f"Resampling loses much of what the weights gain here: the held-out error is {before:.3g} unweighted, "
             f"{best:.3g} weighted and {after:.3g} resampled. A step in scikit-learn's Pipeline cannot change class "
             f"shares or remove an outlying target. {EXACT_WAYS}"
         )

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from skvalue.data import Problem, Split
+from skvalue.data.rows import sample
 from skvalue.evidence.experts import BoostedExpert, Rows
-from skvalue.utility.probe import PROBE_ROWS, advantage, judge_weights, probe, sample
+from skvalue.utility.probe import PROBE_ROWS, advantage, judge_weights, probe
 
 SURE = 2.5  # standard errors by which a multiplier must beat one
 MIN_GAIN = 0.1  # of the held-out loss
@@ -17,38 +18,37 @@ MAX_RATIO = 1000  # of all trusted weight to all other weight; beyond it the oth
 MAX_BOOSTED_CLASSES = 20  # boosting grows a tree for each class
 
 
-def effective_rows(weights: np.ndarray) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights))
+def can_judge(problem: Problem) -> bool:
+    """Tell whether a model that suits the reference suits everything.
+
+    One for a single class does not, nor one for a short stretch of a drifting series.
+    """
+    if problem.audit is not None and problem.audit.drifting:
+        return False
+    is_elsewhere = not problem.n_classes and problem.audit is not None and problem.audit.shifted
+    return is_elsewhere or problem.reference_is_whole
 
 
-def with_trusted(problem: Problem, weights: np.ndarray, multiplier: float) -> np.ndarray:
-    """Give a typical kept row a weight of one and a trusted row the multiplier; then scale to mean one."""
-    typical = weights.sum() / effective_rows(weights)
-    completed = np.where(problem.trusted, multiplier, weights / typical) * problem.weights[: problem.n_rows]
-    return completed / completed.mean()
-
-
-def choose_multiplier(
-    problem: Problem, weights: np.ndarray, device: Any, realise: Callable[[np.ndarray], np.ndarray] = lambda w: w
-) -> float:
+def choose_multiplier(problem: Problem, weights_for: Callable[[float], np.ndarray], device: Any) -> float:
     """Return the multiplier that serves held-out trusted rows best, or one unless it clearly helps.
 
-    The better of a linear and a boosted model decides, as the likelier match for the user's. ``realise`` maps weights
-    to those that training will really apply.
+    The better of a linear and a boosted model decides, as the likelier match for the user's. ``weights_for`` maps a
+    multiplier to the weights that training will apply.
     """
     n_trusted = np.count_nonzero(problem.weights[: problem.n_rows][problem.trusted])
-    if not n_trusted:
+    if not n_trusted or not can_judge(problem):
         return 1.0
     problem = problem.tamed
-    multipliers = STEP ** np.arange(np.log(max(MAX_RATIO * np.count_nonzero(weights) / n_trusted, STEP)) / np.log(STEP))
+    n_steps = np.log(max(MAX_RATIO * len(problem.pool) / n_trusted, STEP)) / np.log(STEP)
+    multipliers = STEP ** np.arange(n_steps)
     weightings = np.zeros((len(multipliers), len(problem.y)))
-    weightings[:, : problem.n_rows] = [realise(with_trusted(problem, weights, m)) for m in multipliers]
-    judges, losses, _ = probe(problem, weightings, device)
+    weightings[:, : problem.n_rows] = [weights_for(multiplier) for multiplier in multipliers]
+    judges, losses, *_ = probe(problem, weightings, device)
     shares = judge_weights(problem, judges)
 
     def best_of(candidates: np.ndarray, losses: np.ndarray) -> float:
         means = losses @ shares
-        best = np.argmax(means <= 1.005 * means.min())
+        best = means.argmin()
         is_clear = advantage(losses[0] - losses[best], shares) > SURE and means[best] < (1 - MIN_GAIN) * means[0]
         return float(candidates[best]) if is_clear else 1.0
 
@@ -64,8 +64,8 @@ def _boosted_losses(problem: Problem, weightings: np.ndarray, judges: np.ndarray
     pool = sample(problem.pool, PROBE_ROWS // max(problem.n_classes, 1), problem.seed)
     rows = np.r_[judges, pool]
     data = Rows.of(problem, rows, problem.codec.matrix(problem.y[rows]), np.ones(len(rows)))
-    data.splits = [Split(train, judged[judged < len(judges)]) for train, judged in data.splits]
-    data.splits = [split for split in data.splits if len(split.judges)]
+    held = [np.isin(rows, split.judges) for split in problem.runs(judges, 5)]
+    data.splits = [Split(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in held]
     losses = []
     for weights in weightings[:, rows]:
         data.weights = weights / weights.mean()

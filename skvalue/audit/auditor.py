@@ -1,0 +1,216 @@
+"""The label auditor."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+
+from skvalue._sklearn import Interval, StrOptions
+from skvalue.base import BaseValuator, task_of
+from skvalue.data import Problem
+from skvalue.data.targets import CLASSIFICATION, REGRESSION
+from skvalue.weighting.weights import Weighing
+
+
+class LabelAuditor(BaseValuator):
+    """Estimate how many labels are wrong, which ones, and what they should be.
+
+    Experts predict each row without having seen it. Their views are stacked under a model of the errors, whose rate
+    is fitted with its uncertainty. A label that is merely unlikely is left alone: where the data cannot tell errors
+    from chance, nothing is flagged, every weight is one, and ``noise_interval_`` is wide.
+
+    Parameters
+    ----------
+    estimators : "auto" or list, default="auto"
+        The experts. "auto" is a ridge regression, two kernel ridge regressions and a random forest. A list holds any
+        estimators, and may hold "auto". They are cross-fitted on X as it is given. It may be empty if ``fit`` gets
+        ``probabilities``.
+    noise_rate : "auto" or float, default="auto"
+        The share of the untrusted labels that you believe to be wrong. "auto" fits it.
+    relabel : bool, default=True
+        Let skvalue's Pipeline and meta-estimators move a row's weight to its likelier labels. ``sample_weight_`` is
+        for y as given either way.
+    cv : int, splitter or iterable of splits, default=None
+        How rows are held out from the experts. None or an int uses shuffled, stratified folds and leave-one-out
+        formulas that keep groups and copies together; a splitter binds every expert.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimators``, else y.
+    n_jobs : int, default=None
+        Workers for the experts. None is one for your estimators, and for the built-in ones as many threads as torch
+        has.
+    device : str or torch.device, default="cpu"
+        Where the linear models are solved.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+
+    Attributes
+    ----------
+    values_ : ndarray of shape (n_samples,)
+        The probability that each label is right. It ranks the rows even when no error is shown.
+    noise_rate_ : float
+        The share of the untrusted rows whose labels are wrong; zero unless the data shows errors.
+    noise_interval_ : tuple of float
+        The 95% interval of that share.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the likeliest errors, as many as ``noise_rate_`` says; fewer or none while it is in doubt whether
+        there are errors at all.
+    suggested_ : ndarray of shape (n_samples,)
+        The likeliest label, or the expected target. Where no error is shown it is the given one.
+    classes_ : ndarray of shape (n_classes,)
+        In classification, the labels.
+    label_proba_ : ndarray of shape (n_samples, n_classes)
+        In classification, the probability of each true class, given the row's features and its label.
+    transition_matrix_ : ndarray of shape (n_classes, n_classes)
+        In classification, the share of the untrusted rows of each true class (line) that has each label (column).
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one under which the given labels teach the true probabilities, times your own weights.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    shifted_ : bool
+        Whether the trusted and validation rows were found to come from another domain.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        One, and the number of fits of your estimators.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skvalue import LabelAuditor
+    >>> X, y = load_digits(return_X_y=True)
+    >>> wrong = y.copy()
+    >>> wrong[::10] = (y[::10] + y[1::10] % 9 + 1) % 10
+    >>> auditor = LabelAuditor(random_state=0).fit(X, wrong)
+    >>> round(auditor.noise_rate_, 2), bool((auditor.suggested_ == y).mean() > 0.99)
+    (0.1, True)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **{k: v for k, v in BaseValuator._parameter_constraints.items() if k not in ("auditor", "verbose")},
+        "estimators": [StrOptions({"auto"}), list, tuple],
+        "noise_rate": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="left")],
+        "relabel": ["boolean"],
+        "n_jobs": [Integral, None],
+    }
+
+    def __init__(
+        self,
+        estimators: str | Sequence[BaseEstimator | str] = "auto",
+        *,
+        noise_rate: float | str = "auto",
+        relabel: bool = True,
+        cv: Any = None,
+        task: str = "auto",
+        n_jobs: int | None = None,
+        device: Any = "cpu",
+        random_state: Any = None,
+    ) -> None:
+        self.estimators = estimators
+        self.noise_rate = noise_rate
+        self.relabel = relabel
+        self.cv = cv
+        self.task = task
+        self.n_jobs = n_jobs
+        self.device = device
+        self.random_state = random_state
+
+    @property
+    def auditor_(self) -> Self:  # type: ignore[override]
+        """The fitted auditor itself, so that it can stand wherever another valuator does."""
+        if not self.__sklearn_is_fitted__():
+            raise AttributeError("auditor_ is set by fit.")
+        return self
+
+    def _experts(self) -> list[BaseEstimator | str]:
+        return [self.estimators] if isinstance(self.estimators, str) else list(self.estimators)
+
+    def _task(self) -> str:
+        return next((task for task in map(task_of, self._experts()) if task != "auto"), "auto")
+
+    def _check(self, problem: Problem) -> None:
+        experts, task = self._experts(), CLASSIFICATION if problem.n_classes else REGRESSION
+        for expert in experts:
+            if not (expert == "auto" if isinstance(expert, str) else hasattr(expert, "fit")):
+                raise ValueError(f"estimators must hold estimators or 'auto', and not {expert!r}.")
+            if task_of(expert) not in ("auto", task):
+                raise ValueError(f"estimators holds {expert!r}, but the task is {task}. Pass another, or set task.")
+        if not experts and problem.probabilities is None:
+            raise ValueError("estimators is empty. Pass at least one, 'auto', or probabilities to fit.")
+        if problem.n_classes and not isinstance(self.noise_rate, str) and self.noise_rate >= 1 - 1 / problem.n_classes:
+            raise ValueError(
+                f"noise_rate={self.noise_rate} is no better than guessing among {problem.n_classes} classes. Lower it."
+            )
+
+    def _audited(self, problem: Problem, keep_evidence: bool = False) -> Problem:
+        from skvalue.evidence.domain import DomainEvidence
+        from skvalue.evidence.labels import LabelEvidence
+        from skvalue.evidence.views import Views
+
+        rate = None if isinstance(self.noise_rate, str) else float(self.noise_rate)
+        labels = LabelEvidence(Views(self._experts(), self.n_jobs, self._device()), rate)
+        audit = labels.fit(problem)
+        domain = DomainEvidence(problem.tamed.unweighted(), audit.right, labels.misfit, self._device())
+        self.n_iter_, self.n_fits_ = 1, labels.views.n_fits
+        self._evidence = (labels, domain) if keep_evidence else None  # which holds the encoded rows
+        audit = replace(audit, shifted=domain.target is not None, strength=domain.strength, drifting=domain.is_drifting)
+        return problem.changed(audit=audit)
+
+    def _serve(self, valuator: BaseValuator, problem: Problem, keep_evidence: bool) -> tuple[Self, Problem]:
+        """Fit a copy to another valuator's problem. What is not set here follows that valuator."""
+        auditor = clone(self).set_params(task=CLASSIFICATION if problem.n_classes else REGRESSION)
+        if self.n_jobs is None:
+            auditor.n_jobs = getattr(valuator, "n_jobs", None)
+        if self.device == "cpu":
+            auditor.device = valuator._device()
+        own = problem.changed(seed=problem.seed if self.random_state is None else auditor._seed())
+        own = own if self.cv is None else own.with_cv(self.cv)
+        auditor._begin(own)
+        own = auditor._audited(own, keep_evidence)
+        auditor._conclude(own, auditor._value(own))
+        return auditor, problem.changed(audit=own.audit)
+
+    def _value(self, problem: Problem) -> np.ndarray:
+        audit = problem.audit
+        assert audit is not None
+        self.noise_rate_, self.noise_interval_, self.shifted_ = audit.rate, audit.interval, audit.shifted
+        y, truth, doubted = (part[: problem.n_rows] for part in (problem.y, audit.truth, audit.doubted))
+        self.suggested_ = problem.codec.decode(
+            np.where(doubted, truth.argmax(1) if problem.n_classes else truth[:, 0], y)
+        )
+        for name in ("classes_", "label_proba_", "transition_matrix_"):
+            self.__dict__.pop(name, None)
+        if problem.codec.classes is not None:
+            self.classes_, self.label_proba_ = problem.codec.classes, truth.astype(float)
+            self.label_proba_ /= self.label_proba_.sum(axis=1, keepdims=True)
+            self.transition_matrix_ = _transitions(y[problem.pool], truth[problem.pool], doubted[problem.pool])
+        return audit.right[problem.pool]
+
+    def _opinion(self) -> dict[str, np.ndarray]:
+        """The columns of ``report()``. In regression the confidence is in the given target."""
+        if self.task_ == REGRESSION:
+            return {"suggested": self.suggested_, "confidence": self.values_}
+        chosen = self._codec.encode(self.suggested_)
+        return {"suggested": self.suggested_, "confidence": self.label_proba_[np.arange(len(chosen)), chosen]}
+
+    def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
+        audit = problem.audit
+        assert audit is not None
+        return Weighing(np.ones(len(values)), audit.flagged[problem.pool], audit.credit[problem.pool])
+
+    def _unvalued(self, values: np.ndarray) -> tuple[float, float]:
+        return 1.0, float(np.median(values))
+
+
+def _transitions(y: np.ndarray, truth: np.ndarray, doubted: np.ndarray) -> np.ndarray:
+    """The expected share of each true class that has each label. A class without rows is taken for itself."""
+    k = truth.shape[1]
+    counts = np.diag(np.bincount(y[~doubted], minlength=k) + 1e-9)
+    np.add.at(counts.T, y[doubted], truth[doubted])
+    return np.asarray(counts / counts.sum(axis=1, keepdims=True))
