@@ -2,7 +2,7 @@
 Robust XGBoost regression
 =========================
 
-Targets that were swapped between rows look ordinary one by one, and gross outliers do not. Both get no weight.
+Targets that were swapped between rows look ordinary one by one, and gross outliers do not. Both lose their weight.
 """
 
 import matplotlib.pyplot as plt

@@ -221,7 +221,9 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         self.flagged_, self.trusted_ = self._spread(problem, weighing.flagged, 0), problem.trusted
         weights, auditor = Weights(problem, weighing), self.auditor_
         self._n_effective = weights.n_rows
-        if auditor is None or auditor is self:
+        if weighing.trusted_share and problem.trusted @ problem.weights[: problem.n_rows]:
+            self.trusted_weight_ = weights.multiplier_for(weighing.trusted_share)
+        elif auditor is None or auditor is self:
             self.trusted_weight_ = choose_multiplier(problem, weights.as_given, self._device())
         else:
             # Weights that were fitted to the trusted rows would flatter themselves on them. So those rows keep the

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from conftest import blobs, name_of, noisy
+from conftest import blobs, curve, name_of, noisy
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone, pipeline
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.ensemble import AdaBoostClassifier
+from sklearn.ensemble import AdaBoostClassifier, GradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -104,3 +104,13 @@ def test_class_weights_follow_a_corrected_label():
     moved = (y == 1) & (spy.y_ == 0)
     assert moved.sum() > 20
     assert spy.weights_[moved].mean() == pytest.approx(spy.weights_[(y == 0) & (spy.y_ == 0)].mean(), rel=0.1)
+
+
+@pytest.mark.parametrize(("loss", "moved"), [("squared_error", (0.9, 1)), ("quantile", (0.001, 0.2))])
+def test_only_a_squared_error_is_taught_expected_targets(loss, moved, monkeypatch):
+    X, y = curve(400)
+    y[:80], taught = y[:80][::-1], []
+    monkeypatch.setattr(GradientBoostingRegressor, "fit", lambda self, X, y, sample_weight=None: taught.append(y))
+    sv.ValuedRegressor(auditor(), GradientBoostingRegressor(loss=loss)).fit(X, y)
+    assert moved[0] <= np.mean(taught[0] != y) <= moved[1]
+    assert np.square(taught[0] - curve(400)[1]).mean() < np.square(y - curve(400)[1]).mean()

@@ -159,7 +159,7 @@ class LabelAuditor(BaseValuator):
         domain = DomainEvidence(problem.tamed.unweighted(), audit.right, labels.misfit, self._device())
         self.n_iter_, self.n_fits_ = 1, labels.views.n_fits
         self._evidence = (labels, domain) if keep_evidence else None  # which holds the encoded rows
-        audit = replace(audit, shifted=domain.target is not None, strength=domain.strength, drifting=domain.is_drifting)
+        audit = replace(audit, adaptation=domain.adaptation, drifting=domain.is_drifting)
         return problem.changed(audit=audit)
 
     def _serve(self, valuator: BaseValuator, problem: Problem, keep_evidence: bool) -> tuple[Self, Problem]:

@@ -1,9 +1,21 @@
 """The result of auditing a problem's labels."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
+
+
+class Adaptation(NamedTuple):
+    """How to train for another domain.
+
+    ``strength`` is the share of the pool's weight that should go to the rows that suit it; the rest is spread evenly.
+    ``trusted_share`` is the share of all the weight that trusted rows should have beside rows so chosen, if known.
+    """
+
+    strength: float = 1.0
+    trusted_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -28,10 +40,8 @@ class Audit:
         The share of the pool's labels that are wrong.
     interval : tuple of float
         The 95% interval of that share.
-    shifted : bool
-        Whether the reference rows come from another domain.
-    strength : float
-        If so, the share of the weight that should go to the rows that suit them; the rest is spread evenly.
+    adaptation : Adaptation or None
+        Set when the reference rows come from another domain.
     drifting : bool
         Whether they are one more stretch of a series that keeps changing.
     """
@@ -44,13 +54,16 @@ class Audit:
     flagged: np.ndarray
     rate: float
     interval: tuple[float, float]
-    shifted: bool = False
-    strength: float = 0.0
+    adaptation: Adaptation | None = None
     drifting: bool = False
 
     def __post_init__(self) -> None:
         for array in (self.log_odds, self.credit, self.truth, self.lesson, self.doubted, self.flagged):
             array.setflags(write=False)
+
+    @property
+    def shifted(self) -> bool:
+        return self.adaptation is not None
 
     @property
     def right(self) -> np.ndarray:

@@ -22,6 +22,7 @@ MAX_ROWS = 10_000  # that a built-in model is trained on or judged by
 MAX_BOOSTED_CLASSES = 20  # boosting grows a tree for each class
 N_SPELLS = 8  # into which a split's judges are cut; neighbours err together, so only whole spells count as evidence
 SURE = 2.0  # standard errors
+UNASKED = 0.2  # of the error must go for a decay that cv has not asked for; smaller gains come and go
 RESTLESS = 2.0  # times the variance between spells that independent rows would have; chance gives it once in a thousand
 
 
@@ -76,7 +77,11 @@ def fit_half_life(problem: Problem, estimator: BaseEstimator | None, n_jobs: int
     spells = np.concatenate([_spells(part) for part in errors]).reshape(len(half_lives), -1)
     gains, plain = spells[0] - spells, errors[: len(splits)]
     is_restless = sum(_spells(e).var() for e in plain) > RESTLESS * sum(e.var() * N_SPELLS / len(e) for e in plain)
-    if not (is_restless or advantage(gains[gains.mean(axis=1).argmax()]) > SURE):
+    best = gains[gains.mean(axis=1).argmax()]
+    is_clear = advantage(best) > SURE
+    if not (
+        (is_clear or is_restless) if problem.is_in_order else (is_clear and best.sum() > UNASKED * spells[0].sum())
+    ):
         return np.inf
     unit = np.median(gains.std(axis=1)) / np.sqrt(gains.shape[1]) + 1e-300
     return float(problem.n_rows / 2 ** (softmax(gains.mean(axis=1) / unit / SURE) @ halvings))

@@ -12,6 +12,7 @@ from skvalue._sklearn import Interval, StrOptions
 from skvalue.audit import LabelAuditor
 from skvalue.base import COUNT, POSITIVE, REFIT_CONSTRAINTS, BaseValuator
 from skvalue.data import Problem
+from skvalue.data.audit import Adaptation
 from skvalue.data.features import CHUNK_ROWS, fingerprints
 from skvalue.data.rows import indexable
 from skvalue.weighting.weights import Weighing
@@ -233,9 +234,9 @@ class DVRLWeighter(BaseValuator):
         if self.policy_used_ or (self.shifted_ and problem.X_val is not None):
             weights = self._selected(problem, values / freshness)
             # A scoring of the user's has judged the policy by itself.
-            strength = audit.strength if self.shifted_ and self._keeps_shares else 1
+            strength, share = audit.adaptation if audit.adaptation and self._keeps_shares else Adaptation()
             mixed = strength * weights / weights.mean() + (1 - strength) * audit.credit[pool]
-            return Weighing(mixed * freshness, audit.flagged[pool] | (weights == 0))
+            return Weighing(mixed * freshness, audit.flagged[pool] | (weights == 0), trusted_share=share)
         suited = np.ones(len(pool)) if self.shifted_ else expit(self._model.fitted.suits[pool])
         return Weighing(suited * freshness + 1e-12, audit.flagged[pool] | (suited < 0.5), audit.credit[pool])
 

@@ -6,16 +6,18 @@ import numpy as np
 from scipy.special import expit
 
 from skvalue.data import Problem
+from skvalue.data.audit import Adaptation
 from skvalue.data.rows import sample
-from skvalue.evidence.drift import is_drifting
+from skvalue.evidence.drift import is_one_more_stretch, is_serial
 from skvalue.evidence.experts import BoostedExpert, LinearExpert, Rows
 from skvalue.evidence.strays import Strays
-from skvalue.evidence.target_domain import Agreement, Committee, choose_strength
+from skvalue.evidence.target_domain import Agreement, Committee, choose_adaptation
 from skvalue.utility.probe import advantage, judge_weights, probe
 
 SAMPLE_ROWS = 1500  # of the pool, and of the reference
 DEEP_ROWS = 10_000
 MIN_REFERENCE = 20  # fewer rows cannot show a shift
+LASTING = 0.5  # a series that has shifted once is as likely as not to move on
 HANDICAP = 1 / 3  # the most reference rows that are set against one right row of the pool
 
 
@@ -45,8 +47,8 @@ class DomainEvidence:
         Set when part of the pool has outlying features and less predictable labels.
     target : Agreement or None
         A model of the reference rows, set when it predicts them better than a model of the pool does: a shift.
-    strength : float
-        Under a shift, the share of the weight that should go to the rows that suit the reference.
+    adaptation : Adaptation or None
+        Under a shift, how to train for it.
     is_drifting : bool
         Whether the reference is one more stretch of a series that keeps changing, which is no shift.
     """
@@ -56,14 +58,15 @@ class DomainEvidence:
         self.codec = problem.codec
         self.strays: Strays | None = None
         self.target: Agreement | None = None
-        self.strength, self.is_drifting = 0.0, False
+        self.adaptation: Adaptation | None = None
+        self.is_drifting = False
         self.likeness: LinearExpert | None = None
         reference = sample(problem.reference, SAMPLE_ROWS, problem.seed)
         self.covered = np.bincount(problem.y[reference], minlength=problem.n_classes) > 0 if problem.n_classes else None
         pool = sample(_comparable(problem, reference), SAMPLE_ROWS, problem.seed)
         if min(len(np.unique(problem.units[rows])) for rows in (pool, reference)) < MIN_REFERENCE:
             return
-        if is_drifting(problem):
+        if (is_series := is_serial(problem)) and is_one_more_stretch(problem):
             self.is_drifting = True
             return
         weights = _balanced(problem, pool, reference)
@@ -79,6 +82,8 @@ class DomainEvidence:
             few = np.union1d(few, reference[np.unique(problem.units[reference], return_index=True)[1][:MIN_REFERENCE]])
         if self._differs(problem, pool, reference, few, right, device):
             self._model_target(problem, pool, reference, few, right, device)
+        if self.adaptation and is_series:
+            self.adaptation = self.adaptation._replace(strength=self.adaptation.strength * LASTING)
 
     def _differs(
         self,
@@ -123,7 +128,7 @@ class DomainEvidence:
             theirs = min(theirs, errors, key=np.mean)
         if advantage(theirs - ours, shares) > (1 if self.likeness is not None else 2):
             self.target = Agreement(problem, pool, reference, device)
-            self.strength = choose_strength(problem, pool, reference, device) if problem.n_classes else 1.0
+            self.adaptation = choose_adaptation(problem, pool, reference, device) if problem.n_classes else Adaptation()
 
     def describe(self, features: Any, embedding: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the log odds that each row suits the target domain, and columns of marginal information."""

@@ -11,18 +11,19 @@ MIN_STRETCHES = 3
 UNUSUAL = 3.0  # times as far from the pool as the furthest of its own stretches
 
 
-def is_drifting(problem: Problem) -> bool:
-    """Tell whether the reference is a series that differs from the pool no more than the pool's own stretches do.
+def is_serial(problem: Problem) -> bool:
+    """Tell whether the reference is a series. What suits it then need not suit the rows that come after it."""
+    rows = problem.reference[:MAX_ROWS]
+    points = pd.DataFrame(problem.embedding[rows])
+    # Rows that are sorted by their label are alike for that alone.
+    points = (points - points.groupby(problem.strata[rows]).transform("mean")).to_numpy()
+    return bool(np.vdot(points[1:], points[:-1]) > SERIAL * np.vdot(points, points))
 
-    What suits such a reference need not suit the rows that come after it.
-    """
+
+def is_one_more_stretch(problem: Problem) -> bool:
+    """Tell whether the reference differs from the pool no more than the pool's own stretches do."""
     reference, pool = problem.reference, problem.pool
     n_stretches = min(len(pool) // len(reference), 100)
-    points = pd.DataFrame(problem.embedding[reference[:MAX_ROWS]])
-    # Rows that are sorted by their label are alike for that alone.
-    points = (points - points.groupby(problem.strata[reference[:MAX_ROWS]]).transform("mean")).to_numpy()
-    if np.vdot(points[1:], points[:-1]) <= SERIAL * np.vdot(points, points):
-        return False
     stretches = [*np.array_split(pool, max(n_stretches, MIN_STRETCHES)), reference]
     centres = np.array([problem.embedding[rows[:: len(rows) // MAX_ROWS + 1]].mean(axis=0) for rows in stretches])
     distances = np.linalg.norm(centres - centres[:-1].mean(axis=0), axis=1)

@@ -84,8 +84,8 @@ class LabelNoise:
             scaled = rate if chosen is common else min(rate * best.rate / best.wrong, 0.95)
             self.belief = Belief.given(chosen.model.fit_at(self.errors, scaled, best.point), rate)
         elif chosen is common:
-            accounts = [clean.evidence, *self._ceilings(common)]
-            belief = Belief.weigh(common.profile, logsumexp(accounts), max(SIGNAL - common.signal(), 0))
+            cleans = [clean.evidence, *self._ceilings(common)]
+            belief = Belief.weigh(common.profile, logsumexp(cleans), max(SIGNAL - common.signal(), 0))
             self.belief = belief._replace(interval=(belief.interval[0], max(belief.interval[1], suspected)))
         else:
             self.belief = Belief.weigh(chosen.profile, clean.evidence)

@@ -17,7 +17,7 @@ PRIOR_KNEE, PRIOR_DEPTH = 0.62, 9.0
 TRUST = 0.7  # of the log odds for noise against none, since no model of the classes is exactly right
 # Between these probabilities of there being any errors, their stated share grows from none to its likeliest value.
 # A flag accuses one row, and asks for more.
-STATED, FLAGGED = (0.3, 0.5), (0.5, 0.7)
+STATED, FLAGGED = (0.2, 0.4), (0.5, 0.7)
 OPEN = 0.1  # while no errors at all are this likely, the interval reaches down to zero
 SHOWN = 0.25  # nats by which the likeliest rate must beat zero before any label is doubted
 

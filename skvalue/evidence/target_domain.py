@@ -6,12 +6,14 @@ import numpy as np
 from scipy.special import expit
 
 from skvalue.data import Problem
+from skvalue.data.audit import Adaptation
 from skvalue.evidence.experts import BoostedExpert, Expert, ForestExpert, LinearExpert, Rows
 from skvalue.evidence.kernel import KernelExpert, learn_metric
 from skvalue.utility.probe import judge_weights, probe
 
 AGREEMENT_WIDTH = 0.2  # in regression, as a share of the target model's own error
 STRENGTHS = np.array([0, 0.25, 0.5, 0.7, 0.85, 0.95, 1])
+SHARES = np.array([0.1, 0.3, 0.6, 0.9, 0.99, 0.9999])
 N_FOLDS = 3
 
 
@@ -61,18 +63,21 @@ class Agreement:
         return 2 * ranks - 1.5, ranks
 
 
-def choose_strength(problem: Problem, pool: np.ndarray, reference: np.ndarray, device: Any) -> float:
-    """Return the share of the weight that should go by agreement, the rest being spread evenly.
+def choose_adaptation(problem: Problem, pool: np.ndarray, reference: np.ndarray, device: Any) -> Adaptation:
+    """Choose how to weigh the rows that agree, by proper scores on reference rows that the agreement did not see.
 
-    Rows that agree make a model surer as well as better. So this goes by the log loss on reference rows that the
-    agreement did not see.
+    Such rows make a model surer as well as better, which the log loss punishes.
     """
-    losses, y = np.zeros(len(STRENGTHS)), problem.y[pool]
+    by_strength, by_share, y = np.zeros(len(STRENGTHS)), np.zeros(len(SHARES)), problem.y[pool]
     for seen, held in problem.runs(reference, N_FOLDS):
         odds = Agreement(problem, pool, seen, device).describe(problem.features[pool], problem.embedding[pool], y)[0]
         chosen = expit(odds) * np.bincount(y)[y] / np.bincount(y, expit(odds))[y]
-        weightings = np.zeros((len(STRENGTHS), len(problem.y)))
-        weightings[:, pool] = 1 + STRENGTHS[:, None] * (chosen - 1)
-        trial = probe(problem.changed(pool=pool), weightings, device, reference=held)
-        losses += trial.log_losses @ judge_weights(problem, trial.judges) * len(held)
-    return float(STRENGTHS[losses.argmin()])
+        alone, joined = np.zeros((len(STRENGTHS), len(problem.y))), np.zeros((len(SHARES), len(problem.y)))
+        alone[:, pool] = 1 + STRENGTHS[:, None] * (chosen - 1)
+        trial = probe(problem.changed(pool=pool), alone, device, reference=held)
+        by_strength += trial.log_losses @ judge_weights(problem, trial.judges) * len(held)
+        if problem.trusted.any():
+            joined[:, pool], joined[:, seen] = (1 - SHARES[:, None]) * chosen, SHARES[:, None] * len(pool) / len(seen)
+            trial = probe(problem.changed(pool=np.r_[pool, seen]), joined, device, reference=held)
+            by_share += trial.losses @ judge_weights(problem, trial.judges) * len(held)
+    return Adaptation(float(STRENGTHS[by_strength.argmin()]), float(SHARES[by_share.argmin()]))

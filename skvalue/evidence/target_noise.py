@@ -14,7 +14,7 @@ from skvalue.evidence.rates import Belief, Fit, Judgement, Profile
 HIGHEST = 0.6  # with more wrong targets, chance alone explains the data about as well
 # A target that is hard to predict has rows of several kinds, some of which look like draws from the whole. They earn
 # up to so many nats a row when nothing is explained, and far fewer when most is.
-MISFIT = 0.03
+MISFIT = 0.05
 FAIR = 1e-3  # the p-value below which the known rows' targets are unlike the others'
 QUANTILES = ndtri((np.arange(7) + 0.5) / 7)  # over which a predicted target is averaged
 

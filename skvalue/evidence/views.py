@@ -14,7 +14,7 @@ from skvalue.evidence.experts import Expert, ForestExpert, LinearExpert, Rows
 from skvalue.evidence.kernel import KernelExpert, learn_metric
 from skvalue.evidence.ranks import NormalScores
 from skvalue.utility.fitting import fit_weighted, repeatable
-from skvalue.utility.parallel import meanwhile, workers
+from skvalue.utility.parallel import meanwhile, threads, workers
 from skvalue.utility.wrappers import outputs_of
 
 LOG_FLOOR = 1e-3  # a held-out probability means little below this
@@ -101,7 +101,7 @@ class Views:
         return np.concatenate([views, spread[None]], dtype=np.float32)
 
     def _built_in(self, data: Rows) -> list[np.ndarray]:
-        linear, forest = LinearExpert(self.device), ForestExpert(self.seed, self.n_jobs)
+        linear, forest = LinearExpert(self.device), ForestExpert(self.seed, threads(self.n_jobs))
         line = linear.fit_predict(data)  # first, as torch's threads would wait for the forest's
         with meanwhile(partial(forest.fit_predict, data), self.n_jobs) as trees:
             metric = learn_metric(data.embedding, data.targets, data.weights, self.seed)

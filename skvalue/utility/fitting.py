@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import config_context, get_config
+from sklearn import config_context, ensemble, get_config, linear_model
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -20,6 +18,16 @@ from skvalue.utility.relabelling import Corrections, Lesson, Repeating
 from skvalue.utility.wrappers import Relabelled, Wrapper
 
 ALIAS = "skvalue_sample_weight"
+SOFT_LEARNERS = (
+    *(linear_model.LogisticRegression, linear_model.LinearRegression, linear_model.Ridge),
+    *(ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor),
+    *(ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor),
+)
+SOFT_LOSSES = (
+    *(None, "log_loss", "squared_error"),  # scikit-learn's names, then XGBoost's and LightGBM's
+    *("binary:logistic", "multi:softprob", "multi:softmax", "reg:squarederror"),
+    *("binary", "multiclass", "regression"),
+)
 
 
 def comes_from(estimator: Any, library: str) -> bool:
@@ -81,19 +89,19 @@ def needs_numbers(estimator: Any) -> bool:
     return any(comes_from(part, "xgboost") for part in parts)
 
 
-def takes_split_rows(chain: list[Any]) -> bool:
-    """Tell whether a row may reach the innermost estimator once for each likely label.
+def takes_soft_labels(chain: list[Any]) -> bool:
+    """Tell whether the innermost estimator only minimises a weighted log loss or squared error.
 
-    That is right for a model that only minimises a weighted loss. One that counts its classes, resamples its rows or
-    cross-validates would take a label of little weight for a whole row.
+    One that counts its classes, resamples its rows or cross-validates would take a label of little weight for a whole
+    row. One that fits a quantile would take an expected target for a real one.
     """
     *outer, model = chain
-    is_known = type(model) in (LogisticRegression, HistGradientBoostingClassifier, GradientBoostingClassifier)
-    if not (is_known or comes_from(model, "xgboost") or comes_from(model, "lightgbm")):
+    if not (type(model) in SOFT_LEARNERS or comes_from(model, "xgboost") or comes_from(model, "lightgbm")):
         return False
     settings = model.get_params()
     counts_classes = isinstance(settings.get("class_weight"), str) or settings.get("is_unbalance")
-    return not counts_classes and all(isinstance(step, Pipeline) for step in outer)
+    is_soft = settings.get("objective", settings.get("loss")) in SOFT_LOSSES
+    return is_soft and not counts_classes and all(isinstance(step, Pipeline) for step in outer)
 
 
 def keep_by_weight(weights: np.ndarray) -> np.ndarray:
@@ -162,9 +170,7 @@ def fit_weighted(
     """
     chain, (rows, labels) = nesting(estimator), (np.arange(len(y)), y)
     if corrections is not None:
-        rows, labels, weights = (
-            corrections.split if corrections.split and takes_split_rows(chain) else corrections.single
-        )
+        rows, labels, weights = corrections.soft if takes_soft_labels(chain) else corrections.single
     if (own := params.pop(_prefix(chain) + "sample_weight", None)) is not None:
         weights = weights * check_weights(own, len(y))[rows]
     kept = np.flatnonzero(weights)

@@ -19,10 +19,10 @@ class Lesson(NamedTuple):
 
 
 class Corrections(NamedTuple):
-    """Corrected labels: one a row, which suits any estimator; and, for classes, a line for each likely label."""
+    """Corrected labels. ``single`` suits any estimator; ``soft`` has each likely label, or the expected target."""
 
     single: Lesson
-    split: Lesson | None
+    soft: Lesson
 
 
 class Repeating(Wrapper):

@@ -27,7 +27,7 @@ def _audited(values: np.ndarray, classes: np.ndarray, audit: Audit, pool: np.nda
     # A row that is worth more than most of its class is cleared, unless its label is surely wrong.
     cleared = flagged & (credit > NEGLIGIBLE) & (values > _quantile(np.where(flagged, np.nan, values), classes, 0.5))
     foreign = audit.shifted & (values < np.minimum(0, _quantile(values, classes, TOP)))
-    weights = 1 + audit.strength * (~foreign / np.mean(~foreign) - 1)
+    weights = 1 + (audit.adaptation.strength if audit.adaptation else 0) * (~foreign / np.mean(~foreign) - 1)
     return Weighing(weights, (flagged & ~cleared) | foreign, np.where(cleared, 1, credit))
 
 

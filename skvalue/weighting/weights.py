@@ -20,6 +20,7 @@ class Weighing(NamedTuple):
     weights: np.ndarray
     flagged: np.ndarray
     credit: np.ndarray | None = None
+    trusted_share: float | None = None  # of the total weight, where the valuator knows what suits its own weights
 
 
 def effective_rows(weights: np.ndarray) -> float:
@@ -46,6 +47,10 @@ class Weights:
             kept = np.bincount(self.y[self.doubted], (self.counts * self.credit)[self.doubted], problem.n_classes)
             self.lost = self.counts[self.doubted] @ self.lesson - kept
 
+    def multiplier_for(self, share: float) -> float:
+        """The multiplier that gives the trusted rows this share of the weight, and at least one."""
+        return max(1.0, float(share / (1 - share) * (self.counts @ self.own) / (self.trusted @ self.own)))
+
     def _counts(self, multiplier: float) -> np.ndarray:
         return np.where(self.trusted, multiplier * (self.own > 0), self.counts)
 
@@ -69,7 +74,9 @@ class Weights:
         y, shares, lost = self.y.copy(), self.credit.copy(), self.doubted[is_lost]
         if not self.codec.n_classes:
             y[lost], shares[lost] = self.lesson[is_lost, 0], 1
-            return Corrections(self._lesson(np.arange(len(y)), y, counts * shares), None)
+            expected, rows = y.copy(), np.arange(len(y))
+            expected[self.doubted] += (1 - shares[self.doubted]) * (self.lesson[:, 0] - y[self.doubted])
+            return Corrections(self._lesson(rows, y, counts * shares), self._lesson(rows, expected, counts))
         y[lost], shares[lost] = self.lesson[is_lost].argmax(axis=1), self.lesson[is_lost].max(axis=1)
         weights, totals = counts * shares, np.bincount(self.y, counts * self.credit, len(self.lost)) + self.lost
         single = self._lesson(np.arange(len(y)), y, weights * totals[y] / np.maximum(np.bincount(y, weights)[y], 1e-9))
