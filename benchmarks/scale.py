@@ -1,10 +1,11 @@
 """Time and memory on large, wide, sparse and many-class data. Each case runs in a process of its own."""
 
 import json
-import resource
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,11 @@ def make(case):
     return make_classification(n_rows, width, flip_y=0, random_state=0, **shape)
 
 
+def peak_memory():
+    """In GiB, on Linux. ``getrusage`` would include the peak of the process that started this one."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**20
+
+
 def measure(method, case):
     X, y = make(case)
     getattr(skvalue, method)().fit(X[:300], y[:300] % 2)  # imports
@@ -45,7 +51,7 @@ def measure(method, case):
     fitted = getattr(skvalue, method)(random_state=0).fit(X, y)
     return {
         "seconds": time.perf_counter() - start,
-        "peak GiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+        "peak GiB": peak_memory(),
         "AUC": roc_auc_score(wrong, -fitted.values_),
         "flagged": fitted.flagged_.mean(),
     }

@@ -85,8 +85,8 @@ class DVRLWeighter(BaseValuator):
     auditor_ : LabelAuditor or None
         The fitted auditor, with the share of wrong labels and the suggested ones.
     half_life_ : float
-        With a ``cv`` that only ever tests later rows, the age in rows at which a row's value and weight are halved.
-        It is infinite otherwise, and where old rows are as good as new ones.
+        The age in rows at which a row's value and weight are halved. It is infinite unless the rows go stale, and
+        ``cv`` only ever tests later rows or the reference is the end of a series.
     history_ : DataFrame
         One line a step: the mean ``reward`` of the draws, the ``held_out`` reward where it was checked, and the
         ``mean_probability``.
