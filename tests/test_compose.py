@@ -60,6 +60,7 @@ def in_pipeline(valuator, estimator):
 
 
 WAYS = pytest.mark.parametrize("way", [in_pipeline, sv.ValuedClassifier])
+EVEN_ODDS = "this draw fits two clean groups, each 85% of one class, as well as it fits errors"
 NESTINGS = {
     "": lambda spy: spy,
     "spy__": lambda spy: pipeline.make_pipeline(FunctionTransformer(), spy),
@@ -231,8 +232,12 @@ def test_resampling_is_proportional_within_each_class():
     assert_array_equal(choose_donors(y, np.full(300, 0.1), True), np.arange(300))
 
 
-def test_a_stock_pipeline_trains_through_label_noise():
-    X, y, wrong, held = noisy(800, n_val=1000)
+@pytest.mark.parametrize(
+    ("n", "seed"),
+    [(800, 0), (400, 1), (400, 2), (400, 3), pytest.param(400, 0, marks=pytest.mark.xfail(reason=EVEN_ODDS))],
+)
+def test_a_stock_pipeline_trains_through_label_noise(n, seed):
+    X, y, wrong, held = noisy(n, n_val=1000, seed=seed)
     pipe = pipeline.make_pipeline(sv.DVRLWeighter(random_state=0), XGBClassifier()).fit(X, y)
     assert wrong[pipe[0].donor_indices_].mean() < 0.03
     assert pipe.score(*held.values()) > XGBClassifier().fit(X, y).score(*held.values()) + 0.03

@@ -69,6 +69,16 @@ def test_kinds_of_label_noise_are_found(kind):
     assert f1_score(wrong, fitted.flagged_) > 0.8
 
 
+def test_confusions_that_follow_a_feature_are_found_in_a_typical_draw():
+    trusted, scores = np.arange(900) < 100, []
+    for seed in range(7):
+        X, y = blobs(900, 3, seed, sep=1.5)
+        wrong = (np.random.default_rng(seed + 1).random(900) < 0.35 * (X[:, 4] > 0)) & ~trusted
+        fitted = weighter(max_iter=0).fit(X, (y + wrong) % 3, trusted=trusted)
+        scores.append((average_precision_score(wrong, -fitted.values_), f1_score(wrong, fitted.flagged_)))
+    assert (np.median(scores, axis=0) > [0.85, 0.75]).all()
+
+
 def test_trusted_rows_show_errors_that_follow_the_features():
     X, y = blobs(1000, sep=1.5)
     rng, trusted = np.random.default_rng(0), np.arange(1000) < 200

@@ -11,6 +11,8 @@ from skvalue.weighting.trusted import choose_multiplier
 from skvalue.weighting.weights import Weights
 
 DONORS_A_BIN = 6  # in regression; fewer would make the weights within a bin meaningless
+# A drawn row counts in full, and a flexible model memorises it. So a label that is twice as likely wrong is not drawn.
+LEAST_CREDIT = 1 / 3
 SAME_SHARE = 0.05  # a relative change of each class's share that moves no logit by more than 0.1
 EXACT_WAYS = "Use skvalue.make_pipeline, ValuedClassifier or ValuedRegressor, which pass the weights on exactly."
 
@@ -37,7 +39,8 @@ def resample(problem: Problem, valued: Weights, device: Any) -> np.ndarray:
     y, n_rows = problem.y[: problem.n_rows], problem.n_rows
 
     def donors_for(weighting: np.ndarray) -> np.ndarray:
-        return choose_donors(y, weighting, problem.n_classes > 0)
+        is_drawn = valued.credit >= LEAST_CREDIT if problem.n_classes else True
+        return choose_donors(y, weighting * is_drawn, problem.n_classes > 0)
 
     def realised(multiplier: float) -> np.ndarray:
         return np.bincount(donors_for(valued.as_given(multiplier)), minlength=n_rows)
