@@ -148,7 +148,9 @@ def score_on(model, task, rows=slice(None), **params):
 
 def judged(model, task):
     """A fitted classifier's accuracy and log loss on the test rows."""
-    proba = model.predict_proba(task.X_test)
+    known = model.predict_proba(task.X_test)
+    proba = np.zeros((len(known), max(task.y_test.max(), model.classes_.max()) + 1), known.dtype)
+    proba[:, model.classes_] = known  # a subset may lack a class
     loss = log_loss(task.y_test, proba, labels=range(proba.shape[1]))
     return {"accuracy": np.mean(proba.argmax(axis=1) == task.y_test), "log loss": loss}
 

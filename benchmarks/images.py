@@ -104,7 +104,8 @@ def cifar_features():
 
 def cifar_convnet():
     """A three-layer convolutional net on 5,000 CIFAR-10N images with the worst human votes (40% wrong), and 500
-    validation rows. The same net is then trained from scratch on each subset, for about 300 steps."""
+    validation rows. The same net is then trained from scratch on each subset, for about 300 steps, as it is and
+    regularised by dropout of one half."""
     images, frame = cifar()
     task, records = split(images, frame["label"].to_numpy(int), 0, n=5000, n_val=500, scale=False), []
     y = frame["worst"].to_numpy(int)[task.rows[0]]
@@ -116,14 +117,13 @@ def cifar_convnet():
             (f"CheckSel {share:.0%}", sampler.set_params(subset_size=share).select(task.X, y, **validation(task)))
         )
     for name, rows in subsets:
-        net = trained(convnet(), task.X[rows], y[rows], max(8, 20_000 // len(rows)))
-        records.append(
-            {
-                "subset": name,
-                "wrong labels": np.mean(y[rows] != task.y[rows]),
-                "accuracy": net.score(task.X_test, task.y_test),
-            }
-        )
+        record = {"subset": name, "wrong labels": np.mean(y[rows] != task.y[rows])}
+        for label, dropout in ("", 0.0), (", dropout", 0.5):
+            module = convnet()
+            module.insert(-3, nn.Dropout(dropout))
+            net = trained(module, task.X[rows], y[rows], max(8, 20_000 // len(rows)))
+            record |= {key + label: score for key, score in judged(net, task).items()}
+        records.append(record)
     return averaged(records, "subset")
 
 

@@ -166,17 +166,22 @@ def dvrl_speed():
 
 def removal_and_discovery():
     """The DVRL paper's set-up: 1,000 rows, a fifth with wrong labels, and 400 validation rows; XGBoost stands in for
-    its LightGBM. The paper gives curves only; its authors' notebook reaches 0.827 on Adult. Accuracy is after removing
-    rows by value, and discovery is the share of wrong labels among the lowest-valued rows."""
+    its LightGBM. The paper gives curves only; its authors' notebook reaches 0.827 on Adult. Accuracy / log loss is after
+    removing rows by value, and discovery is the share of wrong labels among the lowest-valued rows."""
     records = []
     for name in ("adult", "blog"):
         task = noisy_task(name, n_val=400)
         values = sv.DVRLWeighter(random_state=0).fit(task.X, task.y, **validation(task))
-        shares, rows = [0, 0.1, 0.2, 0.3, 0.5], (task.X, task.y, task.X_test, task.y_test)
-        curves = removal_curve(values, XGBClassifier(), *rows, shares=shares, random_state=0).add_prefix("accuracy, ")
-        curves["discovered"] = discovery_curve(values, task.wrong, shares=shares)["lowest first"].to_numpy()
-        records += [{"data": name, "share": f"{share:.0%}", **line} for share, line in curves.iterrows()]
-    return averaged(records, "data", "share")
+        shares, rows = [0, 0.1, 0.2, 0.5], (task.X, task.y, task.X_test, task.y_test)
+        for label, model in ("default", XGBClassifier()), ("regularised", careful()):
+            accuracy, loss = (
+                removal_curve(values, model, *rows, scoring=scoring, shares=shares, random_state=0)
+                for scoring in ("accuracy", "neg_log_loss")
+            )
+            cells = accuracy.map("{:.3f} / ".format) + (-loss).map("{:.3f}".format)
+            cells["discovered"] = discovery_curve(values, task.wrong, shares=shares)["lowest first"].to_numpy()
+            records += [{"data": name, "XGBoost": label, "share": f"{s:.0%}", **line} for s, line in cells.iterrows()]
+    return pd.DataFrame(records).set_index(["data", "XGBoost", "share"])
 
 
 def validation_size():

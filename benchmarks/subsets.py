@@ -1,5 +1,6 @@
 """Subset selection, its objectives and its transfer."""
 
+from copy import copy
 from itertools import permutations, product
 
 import numpy as np
@@ -7,12 +8,15 @@ import pandas as pd
 from data import averaged, careful, encoded, judged, local, paired, raw, score_on, split, timed, validation
 from noise import noisy_task
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import SVC
 
 import skvalue as sv
+
+LEARNERS = {"SVM": lambda: CalibratedClassifierCV(SVC(C=5), ensemble=False), "regularised XGBoost": careful}
 
 
 def random_rows(n, size, draws=3):
@@ -66,20 +70,17 @@ def subset_sizes():
 
 
 def subset_losses():
-    """Accuracy / log loss on 5% of the same clean rows. The SVM's probabilities are calibrated on its own subset."""
+    """Accuracy / log loss on the same rows. The SVM's probabilities are calibrated on its own subset."""
     records = []
-    learners = {"SVM": lambda: CalibratedClassifierCV(SVC(C=5), ensemble=False), "regularised XGBoost": careful}
-    for name in ("usps", "fashion_mnist", "pol"):
-        task = split(*encoded(name), 0, n=4000)
-        chosen = choices(0.05)["CheckSel"](task.X, task.y, **validation(task))
-        subsets = [
-            *(("random", rows) for rows in random_rows(4000, 200)),
-            ("CheckSel", chosen),
-            ("all rows", slice(None)),
-        ]
-        for (label, learner), (way, rows) in product(learners.items(), subsets):
-            records.append({"learner": label, "way": way} | judged(learner().fit(task.X[rows], task.y[rows]), task))
-    return paired(records, "learner")
+    for name, share in product(("usps", "fashion_mnist", "pol"), (0.05, 0.2)):
+        for labels, task in (("clean", split(*encoded(name), 0, n=4000)), ("a fifth wrong", noisy_task(name, n=4000))):
+            subsets = [(f"random {share:.0%}", rows) for rows in random_rows(4000, int(4000 * share))]
+            subsets.append((f"CheckSel {share:.0%}", choices(share)["CheckSel"](task.X, task.y, **validation(task))))
+            subsets += [("all rows", slice(None))] * (share == 0.2)
+            for (label, learner), (way, rows) in product(LEARNERS.items(), subsets):
+                model = learner().fit(task.X[rows], task.y[rows])
+                records.append({"labels": labels, "learner": label, "way": way} | judged(model, task))
+    return paired(records, "labels", "learner")
 
 
 def checkpoints():
@@ -111,7 +112,7 @@ def checkpoints():
 
 
 def fairness():
-    """Logistic regression on a fifth of 10,000 Adult rows, with 2,000 validation rows; mean of three draws. The gap is
+    """Models of a fifth of 10,000 Adult rows, with 2,000 validation rows; mean of three draws. The gap is
     the larger of the differences between the sexes in true and in false positive rate."""
     sex, records = raw("adult")[0]["sex"].to_numpy(), []
     for seed in range(3):
@@ -125,22 +126,18 @@ def fairness():
         ):
             sampler = sv.CheckSelSubsampler(objective=objective, random_state=seed)
             subsets.append((name, sampler.fit(task.X, task.y, **held).sample_indices_))
-        for name, rows in subsets:
-            predicted = LogisticRegression(max_iter=500).fit(task.X[rows], task.y[rows]).predict(task.X_test)
+        learners = {"logistic": LogisticRegression(max_iter=500), "regularised XGBoost": careful()}
+        for (label, model), (name, rows) in product(learners.items(), subsets):
+            predicted = model.fit(task.X[rows], task.y[rows]).predict(task.X_test)
             rates = pd.Series(predicted).groupby([task.y_test, sex[task.rows[2]]]).mean().unstack()
-            records.append(
-                {
-                    "objective": name,
-                    "accuracy": np.mean(predicted == task.y_test),
-                    "gap": np.ptp(rates.to_numpy(), axis=1).max(),
-                }
-            )
-    return averaged(records, "objective")
+            gap = np.ptp(rates.to_numpy(), axis=1).max()
+            records.append({"learner": label, "objective": name, **judged(model, task), "gap": gap})
+    return averaged(records, "learner", "objective")
 
 
 def robustness():
-    """An SVM on 5% of 4,000 USPS images, tested on clean ones and on ones with a random half of the rows of pixels
-    blanked; the objective is given that same function. Mean of three draws."""
+    """Accuracy / log loss from 5% of 4,000 USPS images, tested on clean ones and on ones with a random half of the rows
+    of pixels blanked; the objective is given that same function. Mean of three draws."""
     records = []
 
     def blank(images):
@@ -156,16 +153,19 @@ def robustness():
                 subset_size=0.05, objective=objective, perturbation=blank, random_state=seed
             )
             subsets.append((objective, sampler.fit(task.X, task.y, **validation(task)).sample_indices_))
-        for name, rows in subsets:
-            model = SVC(C=5).fit(task.X[rows], task.y[rows])
-            scores = (model.score(X, task.y_test) for X in (task.X_test, blank(task.X_test)))
-            records.append({"objective": name, **dict(zip(("clean", "perturbed"), scores, strict=True))})
-    return averaged(records, "objective")
+        blanked = copy(task)
+        blanked.X_test = blank(task.X_test)
+        for (label, learner), (name, rows) in product(LEARNERS.items(), subsets):
+            model = learner().fit(task.X[rows], task.y[rows])
+            for way, test in ("clean", task), ("perturbed", blanked):
+                records.append({"learner": label, "objective": name, "way": way} | judged(model, test))
+    return paired(records, "learner", "objective")
 
 
 def transfer():
-    """Logistic regression on a fifth of a target domain, chosen with checkpoints from a source domain, over the twelve
-    pairs of Office-Caltech (SURF features). The paper's means are for a ResNet on Office-Home."""
+    """Accuracy / log loss of logistic regression on a fifth of a target domain, chosen with checkpoints from a source
+    domain, over the twelve pairs of Office-Caltech (SURF features). The regularised model has `C=0.03`. The paper's
+    means are for a ResNet on Office-Home."""
     arrays, records = np.load(local("office_caltech_surf.npz")), []
     X, y = StandardScaler().fit_transform(np.sqrt(normalize(arrays["X"].astype(float), "l1"))), arrays["y"].astype(int)
     plain = {"subset_size": 0.2, "stratify": False, "drop_harmful": False, "random_state": 0}
@@ -183,11 +183,13 @@ def transfer():
             np.argsort(-sv.TracIn(random_state=0).fit(*known, **validation(task)).value_samples(task.X, task.y))[:size]
         ]
         subsets["random"] = random_rows(len(task.y), size, 5)
-        scores = {
-            name: np.mean([safe_score(LogisticRegression(max_iter=1000), task, r) for r in rows])
-            for name, rows in subsets.items()
-        }
-        records.append({"pair": f"{source} to {target}", **scores})
-    table = averaged(records, "pair")[["random", "k-center", "GraNd", "top TracIn", "CheckSel"]]
-    table.loc["mean"], table.loc["paper's mean"] = table.mean(), [0.520, 0.530, 0.551, 0.341, 0.597]
+        for way in ("random", "k-center", "GraNd", "top TracIn", "CheckSel"):
+            for rows, C in product(subsets[way], (1, 0.03)):
+                is_single = len(set(task.y[rows])) == 1
+                model = DummyClassifier() if is_single else LogisticRegression(C=C, max_iter=1000)
+                scores = judged(model.fit(task.X[rows], task.y[rows]), task)
+                pairs = (f"{source} to {target}", "mean") if C == 1 else ("mean, regularised",)
+                records += [{"pair": pair, "way": way} | scores for pair in pairs]
+    table = paired(records, "pair").sort_index(key=lambda pairs: pairs.str.startswith("mean"), kind="stable")
+    table.loc["paper's mean accuracy"] = [0.520, 0.530, 0.551, 0.341, 0.597]
     return table
