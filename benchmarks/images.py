@@ -17,9 +17,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import skvalue as sv
-from skvalue.data import build_problem
 from skvalue.datasets import corrupt_labels
 from skvalue.gradients.networks import make_net, train
+from skvalue.gradients.objectives import Judges
 
 
 @cache
@@ -153,9 +153,9 @@ def gradient_costs():
 
         rows, loss = torch.utils.data.TensorDataset(X, y), nn.CrossEntropyLoss(reduction="sum")
         captum = TracInCPFast(model, model[-1], rows, tracin.checkpoints_, load, loss, 500, vectorize=True)
-        problem = build_problem(task.X, task.y, **held)
+        judges, meter = Judges(X_val.numpy(), y_val.numpy(), np.ones(len(y_val)), None, {}, {"loss": 1}), tracin._meter
         theirs, captum_seconds = timed(lambda: captum.influence((X_val, y_val)).mean(0), repeats)
-        ours, seconds = timed(lambda: tracin._value_new(problem), repeats)
+        ours, seconds = timed(lambda: meter.measure(X, y, meter.directions([judges], "cpu"), "cpu")[:, 0], repeats)
         with torch.no_grad():
             inference = timed(lambda: [model(batch) for batch in X.split(200)], 3)[1]
         columns[name] = {

@@ -166,8 +166,8 @@ def dvrl_speed():
 
 def removal_and_discovery():
     """The DVRL paper's set-up: 1,000 rows, a fifth with wrong labels, and 400 validation rows; XGBoost stands in for
-    its LightGBM. The paper gives curves only; its authors' notebook reaches 0.827 on Adult. Accuracy / log loss is after
-    removing rows by value, and discovery is the share of wrong labels among the lowest-valued rows."""
+    its LightGBM. The paper gives curves only; its authors' notebook reaches 0.827 on Adult. Cells are accuracy / log
+    loss after removing rows by value, and the share of the wrong labels that the lowest values hold."""
     records = []
     for name in ("adult", "blog"):
         task = noisy_task(name, n_val=400)

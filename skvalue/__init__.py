@@ -1,32 +1,44 @@
 """Find out what each training row is worth, and train better models with the answer."""
 
-from skvalue import datasets, metrics, plotting
-from skvalue.audit import LabelAuditor
-from skvalue.compose import Pipeline, ValuedClassifier, ValuedRegressor, make_pipeline
-from skvalue.dvrl import DVRLWeighter
-from skvalue.games import (
-    BetaShapley,
-    DataBanzhaf,
-    DataShapley,
-    DeepSetsSurrogate,
-    DULShapley,
-    IndicatorSurrogate,
-    KNNShapley,
-    LeastCore,
-    LeaveOneOut,
-    SizeAwareSurrogate,
-    value_players,
-)
-from skvalue.gradients import CheckSelSubsampler, GraNdSubsampler, InfluenceFunction, LearningToReweight, TracIn
-from skvalue.metrics import compare
-from skvalue.model_selection import TrustedKFold
-from skvalue.selection import KCenterSubsampler
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from skvalue import datasets, metrics, plotting
+    from skvalue.audit import LabelAuditor
+    from skvalue.compose import Pipeline, ValuedClassifier, ValuedRegressor, make_pipeline
+    from skvalue.dvrl import DVRLWeighter
+    from skvalue.games import (
+        BetaShapley,
+        DataBanzhaf,
+        DataShapley,
+        DeepSetsSurrogate,
+        DULShapley,
+        IndicatorSurrogate,
+        KNNShapley,
+        LeastCore,
+        LeaveOneOut,
+        SizeAwareSurrogate,
+        value_players,
+    )
+    from skvalue.gradients import (
+        CheckpointSelector,
+        CheckSelSubsampler,
+        GraNdSubsampler,
+        InfluenceFunction,
+        LearningToReweight,
+        TracIn,
+    )
+    from skvalue.metrics import compare
+    from skvalue.model_selection import TrustedKFold
+    from skvalue.selection import KCenterSubsampler
 
 __version__ = "0.3.0"
 
 __all__ = [
     "BetaShapley",
     "CheckSelSubsampler",
+    "CheckpointSelector",
     "DULShapley",
     "DVRLWeighter",
     "DataBanzhaf",
@@ -56,9 +68,28 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> type:
-    if name != "CheckpointSelector":
-        raise AttributeError(f"module 'skvalue' has no attribute {name!r}")
-    from skvalue.gradients.callback import CheckpointSelector  # a skorch callback, so importing it loads torch
+# Each name is imported when it is first used, so that a process that only serves an exported model never loads torch.
+_HOMES = {
+    "audit": "LabelAuditor",
+    "compose": "Pipeline ValuedClassifier ValuedRegressor make_pipeline",
+    "dvrl": "DVRLWeighter",
+    "games": "BetaShapley DULShapley DataBanzhaf DataShapley KNNShapley LeastCore LeaveOneOut value_players",
+    "games.learned": "DeepSetsSurrogate IndicatorSurrogate SizeAwareSurrogate",
+    "gradients": "CheckSelSubsampler CheckpointSelector GraNdSubsampler InfluenceFunction LearningToReweight TracIn",
+    "metrics": "compare",
+    "model_selection": "TrustedKFold",
+    "selection": "KCenterSubsampler",
+}
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 
-    return CheckpointSelector
+
+def __getattr__(name: str) -> object:
+    if name in _HOME_OF:
+        return globals().setdefault(name, getattr(import_module(f"skvalue.{_HOME_OF[name]}"), name))
+    if name in (*_HOMES, "base", "datasets", "plotting"):
+        return import_module(f"skvalue.{name}")
+    raise AttributeError(f"module 'skvalue' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

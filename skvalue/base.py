@@ -1,22 +1,35 @@
 """The contract that every valuator keeps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, is_classifier, is_regressor
-from sklearn.utils import check_random_state
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skvalue._sklearn import HasMethods, Interval, StrOptions, fit_context, num_samples
+from skvalue._typing import CV, Column, Constraints, Device, Matrix, Params, Seed, Table
+from skvalue.adapters.copies import Holder, check_refittable, keep_splits
+from skvalue.adapters.kinds import task_of
+from skvalue.adapters.lesson import Corrections
 from skvalue.data import Problem, build_problem
 from skvalue.data.features import as_table
 from skvalue.data.rows import column, indexable, take
 from skvalue.data.targets import CLASSIFICATION, REGRESSION, read_target
+from skvalue.runtime.devices import reachable
+from skvalue.runtime.numerics import numerics
+from skvalue.runtime.seeds import draw_seed
+from skvalue.runtime.state import all_or_nothing
+from skvalue.utility.scoring import resolve_scorer
 from skvalue.weighting.harm import weigh_values
+from skvalue.weighting.resampling import resample
+from skvalue.weighting.trusted import choose_multiplier
 from skvalue.weighting.weights import Weighing, Weights
 
 if TYPE_CHECKING:
@@ -24,7 +37,7 @@ if TYPE_CHECKING:
 
 COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
-REFIT_CONSTRAINTS: dict[str, Any] = {
+REFIT_CONSTRAINTS: Constraints = {
     "estimator": [HasMethods(["fit"]), None],
     "scoring": [str, callable, None],
     "max_time": [POSITIVE, None],
@@ -32,21 +45,13 @@ REFIT_CONSTRAINTS: dict[str, Any] = {
 }
 
 
-def task_of(estimator: Any) -> str:
-    """Return the task that an estimator is made for, or "auto"."""
-    if not hasattr(estimator, "__sklearn_tags__"):
-        return "auto"
-    return CLASSIFICATION if is_classifier(estimator) else REGRESSION if is_regressor(estimator) else "auto"
+def _default_auditor() -> "LabelAuditor":
+    from skvalue.audit import LabelAuditor  # which is a valuator itself
+
+    return LabelAuditor()
 
 
-def draw_seed(random_state: Any) -> int:
-    """Return a seed; None takes fresh entropy and leaves numpy's global generator alone."""
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31))
-    return int(check_random_state(random_state).randint(2**31, dtype=np.int64))
-
-
-class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
+class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
     """Base class of all valuators. A subclass stores its parameters and implements ``_value``.
 
     Attributes
@@ -74,7 +79,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     """
 
     __metadata_request__fit: ClassVar = {"trusted": True, "X_val": True, "y_val": True, "probabilities": True}
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         "auditor": [StrOptions({"auto"}), HasMethods(["_serve"]), None],
         "cv": ["cv_object"],
         "task": [StrOptions({"auto", CLASSIFICATION, REGRESSION})],
@@ -83,10 +88,12 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         "verbose": ["verbose"],
     }
     auditor: "LabelAuditor | str | None" = "auto"
-    cv: Any
+    cv: CV
     task: str
-    device: Any
-    random_state: Any
+    device: Device
+    random_state: Seed
+    _needs_evidence = False  # whether the auditor keeps its experts, and with them the encoded rows, for new rows
+    _outlasts_failure: tuple[str, ...] = ()  # attributes that keep what an unfinished fit put in them
 
     @abstractmethod
     def _value(self, problem: Problem) -> np.ndarray:
@@ -94,37 +101,30 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
 
     def _check(self, problem: Problem) -> None:
         """Refuse, before any long work, what the parameters cannot do on this data."""
-        from skvalue.utility.scoring import resolve_scorer
-
         if (scoring := getattr(self, "scoring", None)) is not None:
             resolve_scorer(scoring)
-        if self.auditor is None and problem.probabilities is not None:
+        if hasattr(estimator := getattr(self, "estimator", None), "fit"):
+            check_refittable(estimator)
+        if self.auditor is None and problem.inputs.probabilities is not None:
             raise ValueError("probabilities are for the auditor, and auditor is None. Pass one, or leave them out.")
 
     def _task(self) -> str:
         """The task that the parameters imply, or "auto"."""
         return task_of(getattr(self, "estimator", None))
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: object) -> Self:
         """Set parameters. Setting one such as ``auditor__noise_rate`` turns ``auditor="auto"`` into an auditor."""
-        from skvalue.audit import LabelAuditor
-
         if any(name.startswith("auditor__") for name in params) and params.get("auditor", self.auditor) == "auto":
-            params["auditor"] = LabelAuditor()
+            params["auditor"] = _default_auditor()
         return super().set_params(**params)
 
-    def _consult(self, problem: Problem, keep_evidence: bool = False) -> tuple["LabelAuditor | None", Problem]:
-        """Return a fitted copy of the auditor, and the problem with its audit.
-
-        Only with ``keep_evidence`` does the copy keep its fitted experts, which hold the encoded rows.
-        """
-        from skvalue.audit import LabelAuditor
-
+    def _consult(self, problem: Problem) -> tuple["LabelAuditor | None", Problem]:
+        """Return a fitted copy of the auditor, and the problem with its audit."""
         if self.auditor is None:
             return None, problem
-        auditor = LabelAuditor() if isinstance(self.auditor, str) else self.auditor
+        auditor = _default_auditor() if isinstance(self.auditor, str) else self.auditor
         auditor._validate_params()
-        return auditor._serve(self, problem, keep_evidence)
+        return auditor._serve(self, problem)
 
     def _audited(self, problem: Problem) -> Problem:
         self.auditor_, problem = self._consult(problem)
@@ -135,11 +135,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         problem = self._audited(problem)
         return problem, self._value(problem)
 
-    def _device(self) -> Any:
-        """``device``, or the CPU for a model that was fitted on a GPU and loaded without one."""
-        import torch
-
-        return self.device if torch.cuda.is_available() or not str(self.device).startswith("cuda") else "cpu"
+    def _device(self) -> Device:
+        return reachable(self.device or "cpu")
 
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
         """Return the weight and the flag of each row of ``problem.pool``."""
@@ -151,16 +148,16 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: Table,
+        y: Column,
         *,
-        trusted: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        probabilities: Any = None,
-        score_params: dict[str, Any] | None = None,
+        trusted: Column | None = None,
+        X_val: Table | None = None,
+        y_val: Column | None = None,
+        sample_weight: Column | None = None,
+        groups: Column | None = None,
+        probabilities: Table | None = None,
+        score_params: Params | None = None,
     ) -> Self:
         """Value the rows of X: against the trusted and validation rows, or else against each other by cross-fitting.
 
@@ -191,36 +188,43 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         self
         """
         held = {"trusted": trusted, "X_val": X_val, "y_val": y_val, "probabilities": probabilities}
-        self._fit(X, y, sample_weight=sample_weight, groups=groups, score_params=score_params, **held)
+        with self._fitting():
+            self._fit(X, y, sample_weight=sample_weight, groups=groups, score_params=score_params, **held)
         return self
 
-    @fit_context(prefer_skip_nested_validation=False)
-    def _fit(self, X: Any, y: Any, **data: Any) -> tuple[Problem, Weights]:
-        from skvalue.utility.base import numerics
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """A fit that does not finish leaves the results of the one before it whole."""
+        keep_splits(self)
+        with all_or_nothing(self, self._outlasts_failure), numerics(self.device or "cpu"):
+            yield
 
+    @fit_context(prefer_skip_nested_validation=False)
+    def _fit(self, X: Table, y: Column, **data: object) -> Problem:
         task = self._task() if self.task == "auto" else self.task
         problem = build_problem(X, y, task=task, cv=self.cv, seed=self._seed(), **data)
         self._begin(problem)
-        with numerics(self.device):
-            problem, values = self._appraise(problem)
-            return problem, self._conclude(problem, values)
+        problem, values = self._appraise(problem)
+        self._conclude(problem, values)
+        return problem
 
     def _begin(self, problem: Problem) -> None:
         validate_data(self, problem.X, skip_check_array=True)
         self._check(problem)
         self._codec, self._fit_seed = problem.codec, problem.seed
 
-    def _conclude(self, problem: Problem, values: np.ndarray) -> Weights:
+    def _conclude(self, problem: Problem, values: np.ndarray) -> None:
         """Set the results that every valuator has."""
-        from skvalue.weighting.trusted import choose_multiplier
-
-        self._index, self._y, self._sources = problem.index, problem.y[: problem.n_rows], copy(problem.sources)
+        self._index, self._y, self._sources = (
+            problem.inputs.index,
+            problem.y[: problem.n_rows],
+            copy(problem.inputs.sources),
+        )
         self.task_ = CLASSIFICATION if problem.n_classes else REGRESSION
         weighing, (top, ordinary) = self._weigh(problem, values), self._unvalued(values)
         self.values_ = np.where(problem.trusted, top, self._spread(problem, values.astype(float), ordinary))
         self.flagged_, self.trusted_ = self._spread(problem, weighing.flagged, 0), problem.trusted
         weights, auditor = Weights(problem, weighing), self.auditor_
-        self._n_effective = weights.n_rows
         if weighing.trusted_share and problem.trusted @ problem.weights[: problem.n_rows]:
             self.trusted_weight_ = weights.multiplier_for(weighing.trusted_share)
         elif auditor is None or auditor is self:
@@ -228,12 +232,16 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         else:
             # Weights that were fitted to the trusted rows would flatter themselves on them. So those rows keep the
             # share of the total that the auditor gave them, however many other rows are dropped.
-            self.trusted_weight_ = max(1.0, round(auditor.trusted_weight_ * weights.n_rows / auditor._n_effective, 6))
+            self.trusted_weight_ = max(
+                1.0, round(auditor.trusted_weight_ * weights.n_rows / auditor._weights.n_rows, 6)
+            )
         self.sample_weight_ = weights.as_given(self.trusted_weight_)
         self.sample_indices_ = np.flatnonzero(self.sample_weight_)
-        self._corrections = weights.corrections(self.trusted_weight_) if auditor and auditor.relabel else None
-        self.__dict__.pop("donor_indices_", None)
-        return weights
+        self._weights = weights
+
+    def _corrections(self) -> Corrections | None:
+        """The labels and weights to train on in place of y and ``sample_weight_``, if any label is to change."""
+        return self._weights.corrections(self.trusted_weight_) if self.auditor_ and self.auditor_.relabel else None
 
     def _seed(self) -> int:
         return draw_seed(self.random_state)
@@ -245,7 +253,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         whole[problem.pool] = part
         return whole
 
-    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+    def fit_transform(self, X: Table, y: Column | None = None, **params: object) -> Table:
         """Fit, and return X with each down-weighted row replaced by an up-weighted row of the same label.
 
         This is how the weights reach the next step of scikit-learn's own Pipeline. It raises a ``ValueError`` where
@@ -253,40 +261,52 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X, y, **params
-            As in :meth:`fit`.
+        X : array, sparse matrix, DataFrame or sequence of texts, of length n_samples
+            The training rows.
+        y : array-like of shape (n_samples,)
+            Class labels or numeric targets.
+        **params
+            The keyword arguments of :meth:`fit`, such as ``trusted``.
 
         Returns
         -------
         X_resampled : like X
             Row ``i`` is row ``donor_indices_[i]`` of X, under X's own index.
         """
-        from skvalue.utility.base import numerics
-        from skvalue.weighting.resampling import resample
-
-        problem, weights = self._fit(X, y, **params)
-        with numerics(self.device):
-            self.donor_indices_ = resample(problem, weights, self.device)
+        with self._fitting():
+            problem = self._fit(X, y, **params)
+            self.donor_indices_ = resample(problem, self._weights, self._device())
         resampled = take(problem.X, self.donor_indices_)
         return resampled.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else resampled
 
-    def transform(self, X: Any) -> Any:
-        """Return X unchanged: no row is touched at prediction time."""
+    def transform(self, X: Table) -> Table:
+        """Return X unchanged: no row is touched at prediction time.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the columns seen in :meth:`fit`.
+
+        Returns
+        -------
+        X : table
+            The same rows.
+        """
         return self._checked(X)
 
-    def _checked(self, X: Any) -> Any:
+    def _checked(self, X: Table) -> Table:
         check_is_fitted(self, "values_")
         X = X if hasattr(X, "shape") else indexable(X)
         if isinstance(X, np.ndarray) and X.ndim == 1:
             as_table(X)
         return validate_data(self, X, skip_check_array=True, reset=False)
 
-    def _read_new(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+    def _read_new(self, X: Table, y: Column) -> tuple[Matrix | pd.DataFrame, np.ndarray]:
         """Validate rows that come after ``fit``, and return them as a table and encoded targets."""
         table = as_table(indexable(self._checked(X)))
         return table, self._codec.encode(read_target(y, "y", num_samples(table)))
 
-    def report(self, by: Any = None) -> pd.DataFrame:
+    def report(self, by: str | Column | None = None) -> pd.DataFrame:
         """Tabulate the valuation.
 
         Parameters
@@ -334,7 +354,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "values_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True

@@ -1,15 +1,16 @@
 """Corrupt a data set in known rows, to try a valuator on. Each function returns a copy and the mask of those rows."""
 
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from skvalue._sklearn import num_samples
-from skvalue.base import draw_seed
+from skvalue._typing import Column, Seed, Table
 from skvalue.data.features import FeatureEncoder, as_table
 from skvalue.data.rows import indexable
 from skvalue.data.targets import read_target
+from skvalue.runtime.seeds import draw_seed
 
 __all__ = ["corrupt_features", "corrupt_labels", "corrupt_targets"]
 
@@ -23,20 +24,27 @@ def _choose(share: float, chances: np.ndarray, rng: np.random.Generator) -> np.n
     return mask
 
 
-def _like(y: Any, values: np.ndarray) -> Any:
+def _like(y: Column, values: np.ndarray) -> Column:
     if not isinstance(y, pd.Series):
         return values
     return pd.Series(values, y.index, None if values.dtype.kind == "f" else y.dtype, y.name)
 
 
 def corrupt_labels(
-    y: Any, share: float = 0.2, *, kind: str = "uniform", X: Any = None, flip: Any = None, random_state: Any = None
-) -> tuple[Any, np.ndarray]:
+    y: Column,
+    share: float = 0.2,
+    *,
+    kind: str = "uniform",
+    X: Table | None = None,
+    flip: Sequence[Hashable] | None = None,
+    random_state: Seed = None,
+) -> tuple[Column, np.ndarray]:
     """Give some rows a wrong class.
 
     Parameters
     ----------
     y : array-like of shape (n_samples,)
+        The right answers, which are left as they are.
     share : float, default=0.2
         Of all rows, or for "one_way" of the rows of the class that flips.
     kind : {"uniform", "one_way", "by_feature"}, default="uniform"
@@ -47,11 +55,14 @@ def corrupt_labels(
     flip : pair of labels, default=None
         For "one_way", from and to. None is the first two classes.
     random_state : int or RandomState, default=None
+        Makes the choice repeatable.
 
     Returns
     -------
     y_noisy : Series if y is one, else ndarray
+        A copy of y with the errors in it.
     corrupted : boolean ndarray
+        The rows whose label changed.
 
     Examples
     --------
@@ -82,22 +93,27 @@ def corrupt_labels(
 
 
 def corrupt_targets(
-    y: Any, share: float = 0.2, *, kind: str = "swap", scale: float = 5.0, random_state: Any = None
-) -> tuple[Any, np.ndarray]:
+    y: Column, share: float = 0.2, *, kind: str = "swap", scale: float = 5.0, random_state: Seed = None
+) -> tuple[Column, np.ndarray]:
     """Give some rows a wrong numeric target.
 
     Parameters
     ----------
     y : array-like of shape (n_samples,)
+        The right answers, which are left as they are.
     share : float, default=0.2
+        Of the rows to corrupt.
     kind : {"swap", "outlier"}, default="swap"
         The chosen rows trade targets, or each moves up or down by ``scale`` to twice ``scale`` standard deviations.
     scale : float, default=5
+        How far outliers move.
     random_state : int or RandomState, default=None
+        Makes the choice repeatable.
 
     Returns
     -------
     y_noisy : Series if y is one, else ndarray
+        A copy of y with the errors in it.
     corrupted : boolean ndarray
         The rows whose target changed.
     """
@@ -113,8 +129,8 @@ def corrupt_targets(
 
 
 def corrupt_features(
-    X: Any, share: float = 0.2, *, scale: float = 1.0, random_state: Any = None
-) -> tuple[Any, np.ndarray]:
+    X: Table, share: float = 0.2, *, scale: float = 1.0, random_state: Seed = None
+) -> tuple[Table, np.ndarray]:
     """Add Gaussian noise to the features of some rows.
 
     Parameters
@@ -122,17 +138,21 @@ def corrupt_features(
     X : dense array or pandas DataFrame
         Of a frame, only the numeric columns change.
     share : float, default=0.2
+        Of the rows to corrupt.
     scale : float, default=1
         Of the noise, in standard deviations of each column.
     random_state : int or RandomState, default=None
+        Makes the choice repeatable.
 
     Returns
     -------
     X_noisy : like X
+        A copy of X with the noise in it.
     corrupted : boolean ndarray
+        The rows that got noise.
     """
     rng = np.random.default_rng(draw_seed(random_state))
-    numeric: Any = X.select_dtypes("number") if isinstance(X, pd.DataFrame) else np.asarray(X)
+    numeric: pd.DataFrame = X.select_dtypes("number") if isinstance(X, pd.DataFrame) else np.asarray(X)
     if not numeric.size or (isinstance(numeric, np.ndarray) and numeric.dtype.kind not in "biuf"):
         raise ValueError("X must be a dense numeric array, or a pandas DataFrame with numeric columns.")
     noisy, mask = np.array(numeric.astype(float)), _choose(share, np.ones(len(numeric)), rng)

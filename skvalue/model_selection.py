@@ -1,16 +1,17 @@
 """Cross-validation that scores on right labels."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
 from skvalue._sklearn import num_samples
-from skvalue.base import draw_seed
+from skvalue._typing import Column, Seed, Table
 from skvalue.data.folds import deal
 from skvalue.data.rows import check_mask
 from skvalue.data.targets import TargetCodec, infer_task, read_target
+from skvalue.runtime.seeds import draw_seed
 
 
 class TrustedKFold(BaseCrossValidator):
@@ -22,6 +23,7 @@ class TrustedKFold(BaseCrossValidator):
     Parameters
     ----------
     n_splits : int, default=5
+        The number of folds, from two to the number of trusted rows.
     random_state : int or RandomState, default=0
         Shuffles the trusted rows, which are then dealt out evenly by class, or by decile of a numeric target.
 
@@ -35,17 +37,19 @@ class TrustedKFold(BaseCrossValidator):
 
     __metadata_request__split: ClassVar = {"groups": "trusted"}
 
-    def __init__(self, n_splits: int = 5, *, random_state: Any = 0) -> None:
+    def __init__(self, n_splits: int = 5, *, random_state: Seed = 0) -> None:
         if n_splits != int(n_splits) or n_splits < 2:
             raise ValueError(f"n_splits must be a whole number of at least 2, not {n_splits!r}.")
         self.n_splits: int = int(n_splits)
-        self.random_state: Any = random_state
+        self.random_state: Seed = random_state
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: Table | None = None, y: Column | None = None, groups: Column | None = None) -> int:
         """Return ``n_splits``."""
         return self.n_splits
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def split(
+        self, X: Table, y: Column | None = None, groups: Column | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the training and test positions of each fold; ``groups`` is the mask of trusted rows."""
         if groups is None:
             raise ValueError("TrustedKFold needs the mask of trusted rows. Pass groups=trusted to fit or split.")

@@ -1,7 +1,6 @@
 """Weights reach the model, in each of the three ways to train."""
 
 import pickle
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import torch
 from conftest import blobs, curve, name_of, noisy
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone, pipeline
-from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
@@ -18,48 +17,13 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 from skorch import NeuralNetClassifier, NeuralNetRegressor
+from spies import WAYS, FirstColumn, Spy, in_pipeline, innermost
 from xgboost import XGBClassifier
 
 import skvalue as sv
-from skvalue.base import BaseValuator
-from skvalue.compose.default import Binner
+from skvalue.adapters.boosting import Binner
 from skvalue.weighting.resampling import choose_donors
-from skvalue.weighting.weights import Weighing
 
-
-class FirstColumn(BaseValuator):
-    """Weighs each row by its first feature, so that a model can tell whether the weights still match."""
-
-    fits: ClassVar = []
-
-    def __init__(self, cv=None, task="auto", device="cpu", random_state=0):
-        self.cv, self.task, self.device, self.random_state = cv, task, device, random_state
-
-    def _value(self, problem):
-        self.fits.append(problem)
-        return np.asarray(problem.X)[problem.pool, 0]
-
-    def _weigh(self, problem, values):
-        return Weighing(values.clip(min=0), values <= 0)
-
-
-class Spy(ClassifierMixin, BaseEstimator):
-    def __init__(self, knob=0):
-        self.knob = knob
-
-    def fit(self, X, y, sample_weight=None, tag=None):
-        self.classes_, self.X_, self.weights_, self.tag_, self.y_ = np.unique(y), X, sample_weight, tag, y
-        return self
-
-    def predict(self, X):
-        return np.full(len(X), self.classes_[0])
-
-
-def in_pipeline(valuator, estimator):
-    return sv.Pipeline([("value", valuator), ("model", estimator)])
-
-
-WAYS = pytest.mark.parametrize("way", [in_pipeline, sv.ValuedClassifier])
 EVEN_ODDS = "this draw fits two clean groups, each 85% of one class, as well as it fits errors"
 NESTINGS = {
     "": lambda spy: spy,
@@ -67,11 +31,6 @@ NESTINGS = {
     "inner__spy__": lambda spy: pipeline.Pipeline([("inner", pipeline.make_pipeline(spy))]),
     "search": lambda spy: GridSearchCV(spy, {"knob": [0, 1]}, cv=2),
 }
-
-
-def innermost(model):
-    model = getattr(model, "estimator_", getattr(model, "best_estimator_", model))
-    return model if isinstance(model, Spy) else innermost(model[-1] if hasattr(model, "steps") else model)
 
 
 @WAYS

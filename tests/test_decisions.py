@@ -19,7 +19,7 @@ LEADS = pytest.mark.parametrize(
 )
 
 
-def seeded(valuator):
+def Seeded(valuator):
     return clone(valuator).set_params(random_state=0)
 
 
@@ -61,7 +61,7 @@ def test_ordinary_targets_keep_their_total(kind, seed):
 @LEADS
 def test_every_family_keeps_the_total_of_claims(lead):
     X, y = ordinary("claims")
-    assert sv.ValuedRegressor(seeded(lead), Ridge()).fit(X, y).predict(X).sum() == pytest.approx(y.sum(), rel=0.1)
+    assert sv.ValuedRegressor(Seeded(lead), Ridge()).fit(X, y).predict(X).sum() == pytest.approx(y.sum(), rel=0.1)
 
 
 @pytest.mark.parametrize("kind", ["one row", "wrong unit", "sentinel", "both sides", "a fifth shifted"])
@@ -125,7 +125,7 @@ def test_training_through_wrong_labels_is_calibrated(relabel):
 def test_no_class_is_lost(lead):
     X, y, _, _ = noisy(400)
     y[:8] = 2  # rows that nothing tells from the others
-    model = sv.ValuedClassifier(seeded(lead), LogisticRegression()).fit(X, y)
+    model = sv.ValuedClassifier(Seeded(lead), LogisticRegression()).fit(X, y)
     assert model.estimator_.classes_.tolist() == [0, 1, 2]
     assert np.sum(~model.valuator_.flagged_[:8]) >= 5
 
@@ -155,7 +155,7 @@ def test_a_small_group_with_its_own_rule_is_not_taken_for_errors(share):
 def test_weights_that_balance_the_classes_do_not_move_the_flags(lead):
     X, right = blobs(600, sep=1.5, weights=[0.85])
     y = flip(right, 0.1)[0]
-    plain, balanced = (seeded(lead).fit(X, y, sample_weight=w) for w in (None, compute_sample_weight("balanced", y)))
+    plain, balanced = (Seeded(lead).fit(X, y, sample_weight=w) for w in (None, compute_sample_weight("balanced", y)))
     assert plain.flagged_.mean() > 0.05
     assert_array_equal(plain.auditor_.values_, balanced.auditor_.values_)
     assert np.mean(plain.flagged_ != balanced.flagged_) < 0.01
@@ -167,7 +167,7 @@ def test_trusted_rows_may_all_be_of_one_class(lead, share):
     X, right = blobs(2000, sep=1.3)
     trusted = (right[:600] == 1) & (np.arange(600) < 200)
     y = np.where(trusted, 1, flip(right[:600], share)[0])
-    model = sv.ValuedClassifier(seeded(lead), LogisticRegression()).fit(X[:600], y, trusted=trusted)
+    model = sv.ValuedClassifier(Seeded(lead), LogisticRegression()).fit(X[:600], y, trusted=trusted)
     assert model.score(X[600:], right[600:]) > LogisticRegression().fit(X, right).score(X[600:], right[600:]) - 0.03
     assert model.valuator_.flagged_[~trusted].mean() == pytest.approx(share, abs=0.04)
 

@@ -8,8 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
-LAYERS = "_sklearn, data, utility, evidence, weighting, audit base, selection, dvrl games gradients, compose, "
-LAYERS += "datasets model_selection metrics, plotting, __init__"
+LAYERS = "_sklearn _typing, runtime, data, solvers adapters, utility, evidence, weighting, audit base, selection, "
+LAYERS += "dvrl games gradients, compose, datasets model_selection metrics, plotting, __init__"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

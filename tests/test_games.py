@@ -18,11 +18,11 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBRegressor
 
 import skvalue as sv
+from skvalue.games.learned.indicator import tree_values, trees_of
+from skvalue.games.learned.semivalues import BANZHAF, SHAPLEY, Semivalue
 from skvalue.games.least_core import least_core
 from skvalue.games.sampling import bits
 from skvalue.utility.batched import BatchedUtility
-from skvalue.utility.learned.indicator import tree_values, trees_of
-from skvalue.utility.learned.semivalues import BANZHAF, SHAPLEY, Semivalue
 
 WEIGHTS = {
     sv.DULShapley: lambda s, n: 1 / (n * comb(n - 1, s)),

@@ -18,16 +18,16 @@ import skvalue as sv
 from skvalue.gradients import products
 from skvalue.gradients.products import Gradients, RowLoss
 from skvalue.gradients.pursuit import fit_atoms, least_useful
+from skvalue.runtime.seeding import Seeded
 from skvalue.selection import refine
 from skvalue.selection.facility import facility_location
 from skvalue.selection.k_center import farthest_first
-from skvalue.utility.nets import seeded
 
 SUBSAMPLERS = [sv.CheckSelSubsampler, sv.GraNdSubsampler, sv.KCenterSubsampler]
 
 
 def convnet(n_classes=3):
-    with seeded(0):
+    with Seeded(0):
         layers = (
             nn.Conv2d(1, 6, 3),
             nn.BatchNorm2d(6),
@@ -62,7 +62,8 @@ def test_products_match_autograd(layers, reduction, cells, monkeypatch):
 def test_tracin_is_its_definition():
     X, y, _, held = noisy(30, 3, n_val=20)
     module = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3))
-    fitted, expected, own = sv.TracIn(module, max_iter=6, n_checkpoints=3).fit(X, y, **held), 0, 0
+    fitted, expected, own = sv.TracIn(module, max_iter=6, n_checkpoints=3, random_state=0).fit(X, y, **held), 0, 0
+    alone = clone(fitted).set_params(self_influence=True).fit(X, y, **held)
     for checkpoint in fitted.checkpoints_:
         module.load_state_dict(checkpoint.state)
         rows, judges = (
@@ -72,7 +73,7 @@ def test_tracin_is_its_definition():
         own -= checkpoint.learning_rate * rows.square().sum(1).numpy()
     assert [checkpoint.step for checkpoint in fitted.checkpoints_] == [0, 2, 4]
     assert_allclose(fitted.values_, expected, rtol=1e-3, atol=1e-7)
-    assert_allclose(fitted.set_params(self_influence=True).value_samples(X, y), own, rtol=1e-3)
+    assert_allclose(alone.value_samples(X, y), own, rtol=1e-3)
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
@@ -157,7 +158,7 @@ def test_the_callback_holds_copies_and_leaves_training_alone():
             held.append(len(self.checkpoints_))
 
     def fit(*callbacks):
-        with seeded(0):
+        with Seeded(0):
             net = NeuralNetClassifier(convnet(10), criterion=nn.CrossEntropyLoss, callbacks=list(callbacks), verbose=0)
             return net.set_params(lr=0.05, batch_size=32, max_epochs=6).fit(X[:500], y[:500])
 

@@ -14,7 +14,7 @@ from sklearn import clone
 from sklearn.tree import ExtraTreeClassifier
 
 import skvalue as sv
-from skvalue.utility.parallel import threads
+from skvalue.runtime.parallel import threads
 
 
 @pytest.mark.parametrize("kind", [sv.DVRLWeighter, sv.DULShapley, sv.DataShapley, sv.DataBanzhaf])

@@ -1,5 +1,7 @@
 """Corrected labels reach the model in a form that it can take."""
 
+from functools import wraps
+
 import numpy as np
 import pytest
 from conftest import blobs, curve, name_of, noisy
@@ -11,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.class_weight import compute_sample_weight
-from test_compose import WAYS, Spy, innermost
+from spies import WAYS, Spy, innermost
 from xgboost import XGBClassifier
 
 import skvalue as sv
@@ -89,12 +91,15 @@ def test_per_row_arguments_follow_split_rows(way, routing):
 def test_estimators_that_count_or_split_rows_get_no_repeats(estimator, monkeypatch):
     sizes, fit = [], type(estimator).fit
     plain = clone(estimator).fit(X, Y).score(X, RIGHT)
-    monkeypatch.setattr(
-        "skvalue.utility.fitting._fit_lesson",
-        lambda chain, X, lesson, _: sizes.append(lesson.rows) or fit(chain[0], X, lesson.labels),
-    )
+
+    @wraps(fit)
+    def counting(self, X, y, **params):
+        sizes.append((len(X), len(np.unique(X, axis=0))))
+        return fit(self, X, y, **params)
+
+    monkeypatch.setattr(type(estimator), "fit", counting)
     assert sv.ValuedClassifier(auditor(), estimator).fit(X, Y).score(X, RIGHT) >= plain - 0.01
-    assert len(set(sizes[0])) == len(sizes[0])
+    assert sizes[0][0] == sizes[0][1]
 
 
 def test_class_weights_follow_a_corrected_label():

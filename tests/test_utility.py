@@ -17,10 +17,10 @@ from xgboost import XGBClassifier
 
 import skvalue as sv
 from skvalue.data import build_problem
+from skvalue.solvers.linear import BatchedLinear
 from skvalue.utility import batched, scoring
 from skvalue.utility.batched import BatchedUtility
 from skvalue.utility.choice import make_utility
-from skvalue.utility.linear import BatchedLinear
 from skvalue.utility.refit import RefitUtility
 
 EXACT = LogisticRegression(tol=1e-9, max_iter=2000)

@@ -3,15 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from skvalue._sklearn import Interval, StrOptions
-from skvalue.base import BaseValuator, task_of
+from skvalue._typing import CV, Constraints, Device, Seed
+from skvalue.adapters.copies import check_refittable
+from skvalue.adapters.kinds import task_of
+from skvalue.base import BaseValuator
 from skvalue.data import Problem
 from skvalue.data.targets import CLASSIFICATION, REGRESSION
+from skvalue.evidence.domain import DomainEvidence
+from skvalue.evidence.labels import LabelEvidence
+from skvalue.evidence.views import Views
+from skvalue.runtime.devices import check_device
 from skvalue.weighting.weights import Weighing
 
 
@@ -31,8 +38,8 @@ class LabelAuditor(BaseValuator):
     noise_rate : "auto" or float, default="auto"
         The share of the untrusted labels that you believe to be wrong. "auto" fits it.
     relabel : bool, default=True
-        Let skvalue's Pipeline and meta-estimators move a row's weight to its likelier labels. ``sample_weight_`` is
-        for y as given either way.
+        Let skvalue's Pipeline and meta-estimators move a row's weight to its likelier labels. ``sample_weight_`` is for
+        y as given either way.
     cv : int, splitter or iterable of splits, default=None
         How rows are held out from the experts. None or an int uses shuffled, stratified folds and leave-one-out
         formulas that keep groups and copies together; a splitter binds every expert.
@@ -41,8 +48,8 @@ class LabelAuditor(BaseValuator):
     n_jobs : int, default=None
         Workers for the experts. None is one for your estimators, and for the built-in ones as many threads as torch
         has.
-    device : str or torch.device, default="cpu"
-        Where the linear models are solved.
+    device : str or torch.device, default=None
+        Where the linear models are solved. None is the device of the valuator that consults the auditor, or the CPU.
     random_state : int or RandomState, default=None
         Makes the result repeatable.
 
@@ -55,8 +62,8 @@ class LabelAuditor(BaseValuator):
     noise_interval_ : tuple of float
         The 95% interval of that share.
     flagged_ : ndarray of shape (n_samples,)
-        Mask of the likeliest errors, as many as ``noise_rate_`` says; fewer or none while it is in doubt whether
-        there are errors at all.
+        Mask of the likeliest errors, as many as ``noise_rate_`` says; fewer or none while it is in doubt whether there
+        are errors at all.
     suggested_ : ndarray of shape (n_samples,)
         The likeliest label, or the expected target. Where no error is shown it is the given one.
     classes_ : ndarray of shape (n_classes,)
@@ -79,6 +86,12 @@ class LabelAuditor(BaseValuator):
         "classification" or "regression".
     n_iter_, n_fits_ : int
         One, and the number of fits of your estimators.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     Examples
     --------
@@ -92,7 +105,7 @@ class LabelAuditor(BaseValuator):
     (0.1, True)
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **{k: v for k, v in BaseValuator._parameter_constraints.items() if k not in ("auditor", "verbose")},
         "estimators": [StrOptions({"auto"}), list, tuple],
         "noise_rate": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="left")],
@@ -106,11 +119,11 @@ class LabelAuditor(BaseValuator):
         *,
         noise_rate: float | str = "auto",
         relabel: bool = True,
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
         n_jobs: int | None = None,
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.estimators = estimators
         self.noise_rate = noise_rate
@@ -141,7 +154,9 @@ class LabelAuditor(BaseValuator):
                 raise ValueError(f"estimators must hold estimators or 'auto', and not {expert!r}.")
             if task_of(expert) not in ("auto", task):
                 raise ValueError(f"estimators holds {expert!r}, but the task is {task}. Pass another, or set task.")
-        if not experts and problem.probabilities is None:
+            if not isinstance(expert, str):
+                check_refittable(expert)
+        if not experts and problem.inputs.probabilities is None:
             raise ValueError("estimators is empty. Pass at least one, 'auto', or probabilities to fit.")
         if problem.n_classes and not isinstance(self.noise_rate, str) and self.noise_rate >= 1 - 1 / problem.n_classes:
             raise ValueError(
@@ -149,32 +164,28 @@ class LabelAuditor(BaseValuator):
             )
 
     def _audited(self, problem: Problem, keep_evidence: bool = False) -> Problem:
-        from skvalue.evidence.domain import DomainEvidence
-        from skvalue.evidence.labels import LabelEvidence
-        from skvalue.evidence.views import Views
-
         rate = None if isinstance(self.noise_rate, str) else float(self.noise_rate)
         labels = LabelEvidence(Views(self._experts(), self.n_jobs, self._device()), rate)
         audit = labels.fit(problem)
-        domain = DomainEvidence(problem.tamed.unweighted(), audit.right, labels.misfit, self._device())
+        domain = DomainEvidence(problem.tamed().unweighted(), audit.right, labels.misfit, self._device())
         self.n_iter_, self.n_fits_ = 1, labels.views.n_fits
         self._evidence = (labels, domain) if keep_evidence else None  # which holds the encoded rows
         audit = replace(audit, adaptation=domain.adaptation, drifting=domain.is_drifting)
-        return problem.changed(audit=audit)
+        return problem.with_audit(audit)
 
-    def _serve(self, valuator: BaseValuator, problem: Problem, keep_evidence: bool) -> tuple[Self, Problem]:
+    def _serve(self, valuator: BaseValuator, problem: Problem) -> tuple[Self, Problem]:
         """Fit a copy to another valuator's problem. What is not set here follows that valuator."""
         auditor = clone(self).set_params(task=CLASSIFICATION if problem.n_classes else REGRESSION)
         if self.n_jobs is None:
             auditor.n_jobs = getattr(valuator, "n_jobs", None)
-        if self.device == "cpu":
-            auditor.device = valuator._device()
-        own = problem.changed(seed=problem.seed if self.random_state is None else auditor._seed())
+        auditor.device = self.device or valuator._device()
+        check_device(auditor._device())
+        own = problem if self.random_state is None else problem.with_seed(auditor._seed())
         own = own if self.cv is None else own.with_cv(self.cv)
         auditor._begin(own)
-        own = auditor._audited(own, keep_evidence)
+        own = auditor._audited(own, valuator._needs_evidence)
         auditor._conclude(own, auditor._value(own))
-        return auditor, problem.changed(audit=own.audit)
+        return auditor, problem.with_audit(own.audit)
 
     def _value(self, problem: Problem) -> np.ndarray:
         audit = problem.audit
@@ -184,8 +195,6 @@ class LabelAuditor(BaseValuator):
         self.suggested_ = problem.codec.decode(
             np.where(doubted, truth.argmax(1) if problem.n_classes else truth[:, 0], y)
         )
-        for name in ("classes_", "label_proba_", "transition_matrix_"):
-            self.__dict__.pop(name, None)
         if problem.codec.classes is not None:
             self.classes_, self.label_proba_ = problem.codec.classes, truth.astype(float)
             self.label_proba_ /= self.label_proba_.sum(axis=1, keepdims=True)

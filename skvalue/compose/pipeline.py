@@ -1,58 +1,57 @@
 """A Pipeline in which a valuator's weights reach the final step exactly."""
 
-import pickle
-from typing import Any, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
 
 import joblib
+import numpy as np
 from sklearn import get_config, pipeline
-from sklearn.base import clone
-from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
-from sklearn.utils.validation import check_memory
+from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
-import skvalue
-from skvalue.base import BaseValuator, draw_seed, task_of
-from skvalue.compose.meta import VALUATOR_DATA, VALUATOR_PARAMS, _Valued, final_targets
-from skvalue.data.rows import indexable
-from skvalue.utility.fitting import fit_weighted, fresh, is_net
-from skvalue.utility.wrappers import Relabelled
-
-
-def _fit_valuator(valuator: Any, task: str, X: Any, y: Any, params: dict[str, Any]) -> Any:
-    """Fit for the final step's task, unless the valuator was told its own."""
-    given = valuator.task
-    try:
-        return valuator.set_params(task=task if given == "auto" else given).fit(X, y, **params)
-    finally:
-        valuator.set_params(task=given)
+from skvalue._sklearn import fit_context
+from skvalue._typing import Column, Params, Table
+from skvalue.adapters.copies import Holder, keep_splits
+from skvalue.adapters.fitting import Walk
+from skvalue.adapters.kinds import is_skipped, is_valuator, weights_keyword
+from skvalue.adapters.steps import Step, paths, steps_of
+from skvalue.compose.export import exported
+from skvalue.compose.meta import VALUATOR_DATA, VALUATOR_PARAMS, _Valued
 
 
-def _pickled_fit(key: str, arguments: tuple[Any, ...]) -> bytes:
-    return pickle.dumps(_fit_valuator(*arguments), pickle.HIGHEST_PROTOCOL)
-
-
-def _recall_valuator(memory: Any, *arguments: Any) -> Any:
-    """``_fit_valuator`` through a cache, which gets only a key and bytes: it is slow to hash or store anything else."""
-    key = joblib.hash((skvalue.__version__, arguments), "sha1")
-    return pickle.loads(check_memory(memory).cache(_pickled_fit, ignore=["arguments"])(key, arguments))
-
-
-class Pipeline(pipeline.Pipeline):
+class Pipeline(Holder, pipeline.Pipeline):
     """scikit-learn's Pipeline, except that a valuator step passes its weights on and drops rows of zero weight.
 
-    The steps before the valuator are fitted on all rows, and also preprocess ``X_val``. The steps after it are fitted
-    on the rows that it keeps, and the last one gets their weights. Prediction is unchanged, and so is
-    ``fit_transform``: its output must line up with y, so there the valuator resamples.
+    The steps before the valuator are fitted on all rows. The steps after it are fitted on the rows that it keeps, and
+    the last one gets their weights. The valuator may stand in a nested Pipeline. ``X_val`` and ``eval_set`` get the
+    preprocessing that X gets. Prediction is unchanged, and so is ``fit_transform``: its output must line up with y, so
+    there the valuator resamples.
 
     Parameters
     ----------
     steps : list of (name, estimator)
-        At most one is a valuator.
+        Transformers and valuators, and then any estimator.
     transform_input : list of str, default=None
-        As in :class:`sklearn.pipeline.Pipeline`. ``X_val`` needs no mention.
+        Further arguments of ``fit`` that hold rows, and that the earlier steps transform. ``X_val``, ``eval_X`` and
+        ``eval_set`` need no mention.
     memory : str or joblib.Memory, default=None
         Caches fitted transformers and the valuator, so that a search over later steps values the rows once.
     verbose : bool, default=False
         Print the time of each step.
+
+    Attributes
+    ----------
+    named_steps : Bunch
+        The steps by name. A last step that knows the classes by number, or lacks one, is wrapped to answer in y's.
+    classes_ : ndarray
+        With a classifier, every class of y.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     Examples
     --------
@@ -66,107 +65,161 @@ class Pipeline(pipeline.Pipeline):
     (150,)
     """
 
-    steps: list[tuple[str, Any]]
+    steps: list[tuple[str, BaseEstimator]]
+    _is_half_fitted = False
 
-    def _position(self) -> int | None:
-        """The position of the valuator, or of a meta-estimator that holds one."""
-        found = [i for i, (_, step) in enumerate(self.steps) if isinstance(step, BaseValuator)]
-        if len(found) > 1:
-            raise ValueError(
-                "A Pipeline takes one valuator. To chain two, end it with a ValuedClassifier or Regressor."
-            )
-        return found[0] if found else len(self.steps) - 1 if isinstance(self.steps[-1][1], _Valued) else None
+    def _valuing(self) -> list[str]:
+        """The prefixes of the steps that take a valuator's arguments."""
+        return [prefix for prefix, step in paths(self) if is_valuator(step) or isinstance(step, _Valued)]
 
-    def _part(self, steps: list[tuple[str, Any]]) -> pipeline.Pipeline:
-        names = [name for name in self.transform_input or () if name != "X_val"] or None
-        return pipeline.Pipeline(steps, transform_input=names, memory=self.memory, verbose=self.verbose)
+    def _is_ordinary(self) -> bool:
+        """Whether there is no valuator, nor the gap that a search leaves where it has switched one off."""
+        return not self._valuing() and not any(is_skipped(step) for _, step in paths(self))
 
-    def _share_out(self, params: dict[str, Any], name: str, *parts: Any) -> list[dict[str, Any]]:
-        """Divide the arguments of ``fit`` among the step called ``name`` and the Pipelines around it."""
+    def _addressed(self, params: Params) -> dict[str, object]:
+        """Return the arguments of ``fit`` as scikit-learn's Pipeline would need them."""
+        prefixes = self._valuing()
+        if self._is_ordinary() or (prefixes and get_config()["enable_metadata_routing"]):
+            return dict(params)
         if get_config()["enable_metadata_routing"]:
-            routed = process_routing(self, "fit", **params)[name]
-            wanted = [get_routing_for_object(part).consumes("fit", params) for part in parts]
-            return [dict(routed.get("fit") or routed.get("fit_transform", {}))] + [
-                {key: params[key] for key in keys} for keys in wanted
-            ]
-        owners = {key: key.partition("__")[0] if "__" in key else None for key in params}
-        for key, owner in owners.items():
-            if owner not in self.named_steps and key not in VALUATOR_PARAMS:
+            wanted = get_routing_for_object(self).consumes("fit", params)
+            return {key: value for key, value in params.items() if key not in VALUATOR_DATA or key in wanted}
+        bare = {prefix + key: params[key] for key in VALUATOR_PARAMS if key in params for prefix in prefixes}
+        if not prefixes and "sample_weight" in params:
+            bare[weights_keyword(self)] = params["sample_weight"]
+        named = {key: value for key, value in params.items() if key not in VALUATOR_PARAMS}
+        for key in named:
+            if key.partition("__")[0] not in self.named_steps or "__" not in key:
                 raise ValueError(f"Pipeline.fit does not accept {key!r}. Name its step, as in stepname__parameter.")
-        own = {key.removeprefix(f"{name}__"): params[key] for key in params if owners[key] in (name, None)}
-        return [own] + [{key: params[key] for key in params if owners[key] in part.named_steps} for part in parts]
+        return bare | named
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+    @contextmanager
+    def _fitting(self, params: Params, method: str) -> Iterator[list[Step]]:
+        """Steps are fitted in place, so a fit that does not finish leaves the whole unfitted."""
+        for name, step in self.steps:
+            if hasattr(step, "fit_resample"):
+                raise ValueError(
+                    f"Step {name!r} is a sampler, which skvalue's Pipeline cannot predict through. Put it with the "
+                    "model in imbalanced-learn's Pipeline, and make that the last step."
+                )
+        keep_splits(self)
+        steps, self._is_half_fitted = steps_of(self, params, method), True
+        yield steps
+        self._is_half_fitted = False
+
+    @fit_context(prefer_skip_nested_validation=False)
+    def fit(self, X: Table, y: Column | None = None, **params: object) -> Self:
         """Fit the steps before the valuator, then the valuator, then the rest on the weighted rows.
 
         Parameters
         ----------
-        X, y
-            The training rows.
+        X : table of length n_samples
+            The training rows, as the first step takes them.
+        y : array-like of shape (n_samples,)
+            Class labels or numeric targets.
         **params
-            As in scikit-learn. The valuator's arguments, such as ``trusted``, need no prefix.
+            Arguments for the steps, named ``step__argument`` or, with metadata routing on, as they are requested. The
+            valuator's, such as ``trusted`` and ``sample_weight``, need no prefix.
 
         Returns
         -------
         self
         """
-        position = self._position()
-        if position is None:
-            if any(step in (None, "passthrough") for _, step in self.steps):  # a search has switched the valuator off
-                is_routed = get_config()["enable_metadata_routing"]
-                wanted = get_routing_for_object(self).consumes("fit", params) if is_routed else ()
-                params = {key: params[key] for key in params if key not in VALUATOR_DATA or key in wanted}
+        if self._is_ordinary():
+            self._is_half_fitted = False
             return super().fit(X, y, **params)
-        name, valuator = self.steps[position]
-        head = self._part([*self.steps[:position], (f"{name} input", "passthrough")])
-        tail = self._part(self.steps[position + 1 :] or [(f"{name} output", "passthrough")])
-        own, before, after = self._share_out(params, name, head, tail)
-        X = head.fit_transform(X, y, **before)
-        if own.get("X_val") is not None:
-            own["X_val"] = head.transform(own["X_val"])
-        rest = []
-        if isinstance(valuator, _Valued):
-            valuator.fit(X, y, **own)
-        else:
-            last = tail.steps[-1][1]
-            task = task_of(last)
-            if self.memory is None:
-                _fit_valuator(valuator, task, X, y, own)
-            else:
-                valuator = _recall_valuator(self.memory, clone(valuator), task, X, y, own)
-            if position + 1 < len(self.steps):
-                # The user's weights are already in the valuator's.
-                after = {key: value for key, value in after.items() if value is not own.get("sample_weight")}
-                rest = self._fit_tail(tail, valuator, valuator.transform(X), y, task, after)
-        self.steps = [*head.steps[:-1], (name, valuator), *rest]
+        with self._fitting(params, "fit") as steps:
+            Walk(steps, X, y).fit()
         return self
 
-    @staticmethod
-    def _fit_tail(tail: Any, valuator: Any, X: Any, y: Any, task: str, params: dict[str, Any]) -> list[tuple[str, Any]]:
-        name, last = tail.steps[-1]
-        last = last.estimator if isinstance(last, Relabelled) else last
-        tail.steps[-1] = name, fresh(last, draw_seed(valuator.random_state)) if is_net(last) else last
-        targets, classes = final_targets(X, y, task)
-        weights, corrections = valuator.sample_weight_, valuator._corrections
-        model = fit_weighted(tail, indexable(X), targets, weights, classes, corrections, **params)
-        if isinstance(model, Relabelled):
-            model.estimator = tail.steps[-1][1]
-            tail.steps[-1] = name, model
-        return list(tail.steps)
+    @available_if(
+        lambda self: is_skipped(self[-1]) or hasattr(self[-1], "fit_transform") or hasattr(self[-1], "transform")
+    )
+    def fit_transform(self, X: Table, y: Column | None = None, **params: object) -> Table:
+        """Fit every step as a transformer, and return rows that line up with y. The valuator resamples them.
+
+        Parameters
+        ----------
+        X : table of length n_samples
+            The training rows, as the first step takes them.
+        y : array-like of shape (n_samples,)
+            Class labels or numeric targets.
+        **params
+            Arguments for the steps, named as for :meth:`fit`.
+
+        Returns
+        -------
+        Xt : table of length n_samples
+            The output of the last step.
+        """
+        with self._fitting(params, "fit_transform") as steps:
+            return Walk(steps, X, y, "auto").fit_transform()
+
+    @available_if(lambda self: hasattr(self[-1], "fit_predict"))
+    def fit_predict(self, X: Table, y: Column | None = None, **params: object) -> np.ndarray:
+        """Fit, and predict every row of X, also those that the valuator dropped.
+
+        Parameters
+        ----------
+        X : table of length n_samples
+            The training rows, as the first step takes them.
+        y : array-like of shape (n_samples,)
+            The labels or targets that the rows are valued by.
+        **params
+            Arguments for the steps, named as for :meth:`fit`.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            What the last step predicts.
+        """
+        if not self._valuing():
+            return super().fit_predict(X, y, **self._addressed(params))
+        if not hasattr(self[-1], "predict"):
+            raise ValueError(
+                f"{type(self[-1]).__name__} labels only the rows that it is fitted on, and a valuator drops some. "
+                "Use a last step that has predict."
+            )
+        return self.fit(X, y, **params).predict(X)
+
+    def export(self) -> pipeline.Pipeline:
+        """Return a copy for serving, which gives the same answers without the valuator.
+
+        Returns
+        -------
+        predictor : sklearn.pipeline.Pipeline
+            It holds none of the rows that the valuator keeps, and needs torch only if your own model does.
+        """
+        check_is_fitted(self)
+        return exported(self)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return not self._is_half_fitted and super().__sklearn_is_fitted__()
 
 
-def make_pipeline(*steps: Any, memory: Any = None, transform_input: Any = None, verbose: bool = False) -> Pipeline:
+def make_pipeline(
+    *steps: BaseEstimator,
+    memory: str | joblib.Memory | None = None,
+    transform_input: list[str] | None = None,
+    verbose: bool = False,
+) -> Pipeline:
     """Build a :class:`Pipeline`, with each step named after its class.
 
     Parameters
     ----------
     *steps : estimators
-    memory, transform_input, verbose
-        As in :class:`Pipeline`.
+        Transformers and valuators, and then any estimator.
+    memory : str or joblib.Memory, default=None
+        Caches fitted transformers and the valuator.
+    transform_input : list of str, default=None
+        Arguments of ``fit``, besides ``X_val``, ``eval_X`` and ``eval_set``, that the earlier steps transform.
+    verbose : bool, default=False
+        Print the time of each step.
 
     Returns
     -------
     pipeline : Pipeline
+        Not yet fitted.
     """
     named = pipeline.make_pipeline(*steps).steps
     return Pipeline(named, transform_input=transform_input, memory=memory, verbose=verbose)

@@ -1,8 +1,11 @@
 """Cutting space into cells of equal population, which turns quadratic work into linear work."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+
+# A cell's number; or a direction, a threshold along it, and the nodes below and above that.
+Node: TypeAlias = "int | tuple[np.ndarray, float, Node, Node]"
 
 
 class Cells:
@@ -18,7 +21,7 @@ class Cells:
         self.members: list[np.ndarray] = []
         self.tree = self._cut(points, np.arange(len(points)), max(size, 1))
 
-    def _cut(self, points: np.ndarray, rows: np.ndarray, size: float) -> Any:
+    def _cut(self, points: np.ndarray, rows: np.ndarray, size: float) -> Node:
         if len(rows) <= size:
             self.members.append(rows)
             return len(self.members) - 1

@@ -1,6 +1,6 @@
 """The numeric view of X that skvalue's own models see. A user's estimator never sees it."""
 
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from sklearn.preprocessing import OneHotEncoder, normalize
 from sklearn.utils.extmath import randomized_svd
 
 from skvalue._sklearn import num_samples
+from skvalue._typing import Matrix, Table
 from skvalue.data.rows import is_polars, take
 
 SAMPLE_ROWS = 20_000  # enough to learn scales and directions; keeps fitting independent of n
@@ -20,7 +21,7 @@ NARROW = 128  # a sparse matrix this narrow is no wider than its embedding would
 MAX_DENSE_WIDTH = 512  # wider tables are embedded in their leading directions
 
 
-def as_table(X: Any, name: str = "X") -> Any:
+def as_table(X: Table, name: str = "X") -> Matrix | pd.DataFrame:
     """Return X as a CSR matrix, a 2-D numeric array or a pandas frame, and refuse what has no numeric view."""
     if is_polars(X):
         X = pd.DataFrame({c: X[c].to_numpy() for c in X.columns}) if hasattr(X, "columns") else X.to_numpy()
@@ -61,7 +62,7 @@ def _typed_frame(cells: np.ndarray) -> pd.DataFrame:
     return frame
 
 
-def column_kinds(table: Any) -> list[str]:
+def column_kinds(table: Matrix | pd.DataFrame) -> list[str]:
     """Name the kind of each column of a frame: number, date or string."""
     kinds = []
     for _, values in table.items():
@@ -73,7 +74,7 @@ def column_kinds(table: Any) -> list[str]:
     return kinds
 
 
-def as_numbers(table: Any) -> Any:
+def as_numbers(table: Matrix | pd.DataFrame) -> Matrix | None:
     """Return a table as the numeric matrix that it is, or None if it holds strings, dates or missing values."""
     if isinstance(table, pd.DataFrame):
         if set(column_kinds(table)) != {"number"} or len(table.select_dtypes("timedelta").columns):
@@ -91,7 +92,7 @@ class _Columns:
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.kinds = column_kinds(frame)
-        self.encoders: dict[int, Any] = {}
+        self.encoders: dict[int, TfidfVectorizer | OneHotEncoder] = {}
         for position in (i for i, kind in enumerate(self.kinds) if kind == "string"):
             strings = _strings(frame.iloc[:, position])
             distinct = pd.Series(pd.unique(strings))
@@ -105,7 +106,7 @@ class _Columns:
                 )
                 self.encoders[position] = encoder.set_output(transform="default").fit(strings[:, None])
 
-    def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
+    def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, list[sparse.csr_array]]:
         numbers, words = [np.empty((len(frame), 0))], []
         for position, kind in enumerate(self.kinds):
             values, encoder = frame.iloc[:, position], self.encoders.get(position)
@@ -155,11 +156,11 @@ class _Scale:
 class FeatureEncoder:
     """Encodes any supported X as float32 features that do not depend on the units of its columns.
 
-    ``transform`` gives a dense matrix, or a CSR matrix for text and wide sparse input. ``embed`` turns either into a
-    dense matrix of bounded width.
+    ``transform`` gives a dense matrix, or a CSR matrix for text and wide sparse input. After ``learn_basis``,
+    ``embed`` turns either into a dense matrix of bounded width.
     """
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Matrix | pd.DataFrame) -> None:
         n_rows = num_samples(table)
         sample = take(table, _evenly(n_rows, min(SAMPLE_ROWS, max(2000, 10_000_000 // table.shape[1]))))
         self.columns = _Columns(sample) if isinstance(sample, pd.DataFrame) else None
@@ -171,7 +172,7 @@ class FeatureEncoder:
             self.peaks = sparse.diags_array(1 / np.where(peaks > 0, peaks, 1))
         self.basis: np.ndarray | None = None
 
-    def _blocks(self, table: Any) -> tuple[np.ndarray, list[Any]]:
+    def _blocks(self, table: Matrix | pd.DataFrame) -> tuple[np.ndarray, list[sparse.csr_array]]:
         if self.is_wide:
             matrix = sparse.csr_array(table, dtype=float, copy=True)
             np.nan_to_num(matrix.data, copy=False)
@@ -182,7 +183,7 @@ class FeatureEncoder:
             return self.columns(pd.DataFrame(table))
         return (table.to_numpy(float, na_value=np.nan) if isinstance(table, pd.DataFrame) else table.astype(float)), []
 
-    def _encode(self, table: Any) -> Any:
+    def _encode(self, table: Matrix | pd.DataFrame) -> Matrix:
         numbers, words = self._blocks(table)
         numbers = self.scale(numbers)
         if not words:
@@ -193,32 +194,34 @@ class FeatureEncoder:
         blocks = [sparse.csr_array(numbers / np.sqrt(max(numbers.shape[1], 1))), *words]
         return sparse.hstack(blocks, format="csr", dtype=np.float32)
 
-    def transform(self, table: Any) -> Any:
+    def transform(self, table: Matrix | pd.DataFrame) -> Matrix:
         n_rows = num_samples(table)
         if n_rows <= CHUNK_ROWS:
             return self._encode(table)
         starts = range(0, n_rows, CHUNK_ROWS)
         return stack([self._encode(take(table, np.arange(s, min(s + CHUNK_ROWS, n_rows)))) for s in starts])
 
-    def embed(self, features: Any) -> np.ndarray:
-        """Project encoded rows on their leading directions, which the first call learns."""
-        if not sparse.issparse(features) and features.shape[1] <= MAX_DENSE_WIDTH:
-            return features
-        if self.basis is None:
+    def learn_basis(self, features: Matrix) -> Self:
+        """Find the leading directions of encoded rows that are sparse or wide."""
+        if sparse.issparse(features) or features.shape[1] > MAX_DENSE_WIDTH:
             sample = features[_evenly(features.shape[0], SAMPLE_ROWS)]
             rank = min(NARROW if sparse.issparse(features) else 2 * NARROW, *sample.shape)
             _, lengths, directions = randomized_svd(sample, rank, n_iter=2, random_state=0)
             unit = np.sqrt(np.mean(lengths**2) / sample.shape[0]) or 1.0
             self.basis = np.ascontiguousarray(directions.T / unit, dtype=np.float32)
-        return np.asarray(features @ self.basis)
+        return self
+
+    def embed(self, features: Matrix) -> np.ndarray:
+        """Project encoded rows on the leading directions, if any were needed."""
+        return features if self.basis is None else np.asarray(features @ self.basis)
 
 
-def linear_view(features: Any, embedding: np.ndarray) -> Any:
+def linear_view(features: Matrix, embedding: np.ndarray) -> Matrix:
     """What a linear model reads: every word of sparse rows, and the embedding of dense ones."""
     return features if sparse.issparse(features) else embedding
 
 
-def stack(blocks: list[Any]) -> Any:
+def stack(blocks: list[Matrix]) -> Matrix:
     """Stack encoded blocks of rows."""
     if len(blocks) == 1:
         return blocks[0]
@@ -232,7 +235,7 @@ def _evenly(n_rows: int, size: int) -> np.ndarray:
     return np.arange(n_rows) if n_rows <= size else np.sort(np.random.default_rng(0).choice(n_rows, size, False))
 
 
-def fingerprints(features: Any) -> np.ndarray:
+def fingerprints(features: Matrix) -> np.ndarray:
     """Hash each encoded row to 64 bits; equal rows get equal hashes."""
     keys = np.random.default_rng(0).integers(0, 2**63, features.shape[1], dtype=np.uint64) * np.uint64(2) + np.uint64(1)
     if sparse.issparse(features):

@@ -1,7 +1,9 @@
 """Cross-fitting folds in which no row is judged by itself, its copies or its group."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,10 +11,19 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import check_cv
 
+from skvalue._typing import CV, Table
+
 DEFAULT_FOLDS = 5
 MAX_CONFLICT = 0.15  # equal rows whose labels differ more often than this are separate observations, not copies
 MIN_REPEATS = 1.2  # rows that tell one story, on average, below which it is not worth telling them apart
 MIN_DISTINCT = 10  # with fewer distinct rows, a model that has not seen a row's equals knows nothing about it
+
+
+class Split(NamedTuple):
+    """Rows to value, and the rows that they are scored on."""
+
+    train: np.ndarray
+    judges: np.ndarray
 
 
 def linked_rows(hashes: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
@@ -24,6 +35,8 @@ def linked_rows(hashes: np.ndarray, y: np.ndarray, groups: np.ndarray | None) ->
         copies = pd.factorize(hashes if n_repeats < len(y) / 4 else np.arange(len(y)))[0]
     if groups is None:
         return copies
+    groups = pd.factorize(groups)[0]
+    groups = np.r_[groups, groups.max() + 1 + np.arange(len(y) - len(groups))]  # each row of X_val stands alone
     nodes = copies.max() + 1 + groups
     graph = sparse.coo_array((np.ones(len(y)), (copies, nodes)), shape=(nodes.max() + 1,) * 2)
     units = pd.factorize(connected_components(graph, directed=False)[1][copies])[0]
@@ -61,13 +74,60 @@ def deal(units: np.ndarray, strata: np.ndarray, n_folds: int, rng: np.random.Gen
     return folds[unit_of_row]
 
 
-def hold_out_each(folds: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
+def hold_out_each(folds: np.ndarray) -> list[Split]:
+    return [Split(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
 
 
-def given_splits(cv: Any, X: Any, y: np.ndarray, groups: Any) -> list[tuple[np.ndarray, np.ndarray]] | None:
-    """Return the splits of a user's splitter or iterable, or None when ``cv`` leaves them to skvalue."""
+def read_cv(cv: CV, X: Table, y: np.ndarray, groups: np.ndarray | None) -> tuple[int, list[Split] | None]:
+    """Return the number of folds to deal, and the splits of X if ``cv`` is a splitter or holds them."""
     if cv is None or isinstance(cv, Integral):
-        return None
+        return int(cv or DEFAULT_FOLDS), None
     positions = np.arange(len(y))
-    return [(positions[train], positions[test]) for train, test in check_cv(cv).split(X, y, groups)]
+    return DEFAULT_FOLDS, [Split(positions[train], positions[test]) for train, test in check_cv(cv).split(X, y, groups)]
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Which rows are valued, and which judge them."""
+
+    known: np.ndarray  # mask of the rows with a right label: the trusted rows and X_val
+    pool: np.ndarray  # positions of the rows to value
+    reference: np.ndarray  # positions of the rows to value against; empty when cross-fitting
+    units: np.ndarray  # a number for each row; rows that share one never judge each other
+    strata: np.ndarray  # the class, or the decile of the target
+    groups: np.ndarray | None  # the user's, over X
+    n_folds: int
+    given: list[Split] | None  # the splits of X made by the user's splitter
+    seed: int
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        """What is valued against what: the pool against the reference, else fold against fold."""
+        return [Split(self.pool, self.reference)] if len(self.reference) else self.cross_splits(self.pool)
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether ``cv`` always trains on earlier rows than it tests, which says that they are in order of time."""
+        splits = [split for split in self.given or () if len(split.train) and len(split.judges)]
+        return len(splits) > 1 and all(train.max() < test.min() for train, test in splits)
+
+    def deal(self, rows: np.ndarray, n_folds: int) -> list[Split]:
+        """Split ``rows`` into stratified folds of whole units."""
+        dealt = deal(self.units[rows], self.strata[rows], n_folds, np.random.default_rng(self.seed))
+        return [Split(rows[train], rows[test]) for train, test in hold_out_each(dealt)]
+
+    def runs(self, rows: np.ndarray, n_folds: int) -> list[Split]:
+        """The same with folds of consecutive rows. In a time series, a row's neighbours would give its answer away."""
+        dealt = runs(self.units[rows], self.strata[rows], n_folds)
+        return [Split(rows[train], rows[test]) for train, test in hold_out_each(dealt)]
+
+    def cross_splits(self, rows: np.ndarray) -> list[Split]:
+        """Split ``rows`` as ``cv`` asks."""
+        if self.given is None:
+            splits = self.deal(rows, self.n_folds)
+        else:
+            splits = [Split(*(part[np.isin(part, rows)] for part in split)) for split in self.given]
+        splits = [split for split in splits if len(split.train) and len(split.judges)]
+        if not splits:
+            raise ValueError("cv and groups leave no rows to hold out. Pass at least two groups, or trusted rows.")
+        return splits

@@ -1,253 +1,148 @@
 """One validated valuation problem: the rows to value and the rows that judge them."""
 
-import warnings
-from collections.abc import Mapping
-from copy import copy
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from skvalue._sklearn import num_samples
-from skvalue.data import folds
+from skvalue._typing import CV, Column, Params, Table
 from skvalue.data.audit import Audit
-from skvalue.data.features import FeatureEncoder, as_numbers, as_table, column_kinds, fingerprints, linear_view, stack
-from skvalue.data.rows import (
-    check_mask,
-    check_weights,
-    column,
-    indexable,
-    is_per_row,
-    join,
-    row_index,
-    take,
-    take_params,
-)
-from skvalue.data.targets import CLASSIFICATION, TamedTarget, TargetCodec, infer_task, read_target
+from skvalue.data.encoding import Encoding
+from skvalue.data.features import as_table
+from skvalue.data.folds import Folds, Split, linked_rows, read_cv
+from skvalue.data.inputs import Inputs, check_alike
+from skvalue.data.rows import check_mask, check_weights, column, indexable, is_per_row, row_index, take_params
+from skvalue.data.targets import CLASSIFICATION, Tame, TamedTarget, TargetCodec, infer_task, read_target
 
 WHOLE = 0.85  # a fair sample of a hundred rows may lack one decile, or a few rare classes
 
 
-class Split(NamedTuple):
-    """Rows to value, and the rows that they are scored on."""
-
-    train: np.ndarray
-    judges: np.ndarray
-
-
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Problem:
-    """The arguments of ``fit``, validated.
+    """The arguments of ``fit``, validated. It never changes; its variants share the parts that they leave alone.
 
-    Rows are numbered through X and then on through ``X_val``. ``y``, ``weights`` and ``known`` cover both.
+    Rows are numbered through X and then on through ``X_val``, and every array covers both.
     """
 
-    X: Any
-    X_val: Any
-    index: pd.Index
-    tables: list[Any]
-    y: np.ndarray
+    inputs: Inputs
+    encoding: Encoding
+    folds: Folds
+    y: np.ndarray  # class codes, or numeric targets
     codec: TargetCodec
+    tame: Tame  # from y to that of `tamed`
     weights: np.ndarray
-    trusted: np.ndarray
-    groups: np.ndarray | None
-    sources: np.ndarray | None
-    cv: Any
-    score_params: Mapping[str, Any]
-    seed: int
-    probabilities: np.ndarray | None = None  # held-out predictions made elsewhere; NaN for the rows of X_val
     audit: Audit | None = None
-    is_tamed: bool = False
+
+    def __post_init__(self) -> None:
+        self.y.setflags(write=False)
+        self.weights.setflags(write=False)
+
+    @property
+    def X(self) -> Table:
+        return self.inputs.X
+
+    @property
+    def X_val(self) -> Table | None:
+        return self.inputs.X_val
 
     @property
     def n_rows(self) -> int:
         """The number of rows in X."""
-        return len(self.trusted)
+        return len(self.inputs.index)
 
     @property
     def n_classes(self) -> int:
         return self.codec.n_classes
 
-    @cached_property
-    def known(self) -> np.ndarray:
-        """Mask of the rows with a right label: the trusted rows and ``X_val``."""
-        return np.r_[self.trusted, np.ones(len(self.y) - self.n_rows, bool)]
+    @property
+    def embedding(self) -> np.ndarray:
+        return self.encoding.embedding
 
-    @cached_property
+    @property
     def pool(self) -> np.ndarray:
-        """Positions of the rows to value."""
-        return np.flatnonzero(~self.known & (self.weights > 0))
+        return self.folds.pool
 
-    @cached_property
+    @property
     def reference(self) -> np.ndarray:
-        """Positions of the rows to value against; empty when cross-fitting."""
-        return np.flatnonzero(self.known & (self.weights > 0))
+        return self.folds.reference
 
-    @cached_property
-    def strata(self) -> np.ndarray:
-        return self.codec.strata(self.y)
+    @property
+    def splits(self) -> list[Split]:
+        return self.folds.splits
+
+    @property
+    def seed(self) -> int:
+        return self.folds.seed
+
+    @property
+    def trusted(self) -> np.ndarray:
+        """Mask over X."""
+        return self.folds.known[: self.n_rows]
 
     @property
     def reference_is_whole(self) -> bool:
         """Whether the reference has rows of nearly all classes or deciles, so that it can judge a model alone."""
-        is_covered = np.isin(self.strata[: self.n_rows], self.strata[self.reference])
+        is_covered = np.isin(self.folds.strata[: self.n_rows], self.folds.strata[self.reference])
         return bool(is_covered[self.weights[: self.n_rows] > 0].mean() >= WHOLE)
 
-    @cached_property
-    def arrays(self) -> Any:
-        """The rows as they were given, in their own shape, if they are numeric and complete; else None."""
-        blocks = [as_numbers(table) for table in self.tables]
-        if any(block is None for block in blocks):
-            return None
-        return stack(blocks).reshape(-1, *self.X.shape[1:]) if getattr(self.X, "ndim", 2) > 2 else stack(blocks)
+    def tamed(self) -> Self:
+        """The same with a numeric target's tails pulled in, so that a few rows cannot decide a comparison."""
+        return (
+            self
+            if self.tame is np.asarray
+            else replace(self, y=self.tame(self.y), codec=TargetCodec(), tame=np.asarray)
+        )
 
-    @property
-    def numbers(self) -> Any:
-        """The same if they are a matrix; else None."""
-        return self.arrays if getattr(self.X, "ndim", 2) == 2 else None
+    def unweighted(self) -> Self:
+        """The same with a weight of one for each row that has any."""
+        return replace(self, weights=np.sign(self.weights))
 
-    @cached_property
-    def encoder(self) -> FeatureEncoder:
-        return FeatureEncoder(self.tables[0])
+    def with_audit(self, audit: Audit | None) -> Self:
+        return replace(self, audit=audit)
 
-    @cached_property
-    def features(self) -> Any:
-        """The encoded rows, dense or CSR."""
-        return stack([self.encoder.transform(table) for table in self.tables])
+    def with_seed(self, seed: int) -> Self:
+        return replace(self, folds=replace(self.folds, seed=seed))
 
-    @cached_property
-    def embedding(self) -> np.ndarray:
-        """The encoded rows, dense and of bounded width."""
-        return self.encoder.embed(self.features)
+    def with_cv(self, cv: CV) -> Self:
+        """The same, held out in another way."""
+        n_folds, given = read_cv(cv, self.X, self.codec.decode(self.y[: self.n_rows]), self.folds.groups)
+        return replace(self, folds=replace(self.folds, n_folds=n_folds, given=given))
 
-    @property
-    def linear_features(self) -> Any:
-        """What the built-in predictor reads."""
-        return linear_view(self.features, self.embedding)
+    def seen_through(self, embedding: np.ndarray) -> Self:
+        """The same with other features, such as a network's."""
+        return replace(self, encoding=replace(self.encoding, features=embedding, embedding=embedding))
 
-    @cached_property
-    def hashes(self) -> np.ndarray:
-        return fingerprints(self.features)
-
-    @cached_property
-    def units(self) -> np.ndarray:
-        """A number for each row; rows that share one never judge each other."""
-        groups = None
-        if self.groups is not None:
-            codes = pd.factorize(self.groups)[0]
-            groups = np.r_[codes, codes.max() + 1 + np.arange(len(self.y) - self.n_rows)]
-        return folds.linked_rows(self.hashes, self.y, groups)
-
-    @cached_property
-    def given_splits(self) -> list[tuple[np.ndarray, np.ndarray]] | None:
-        """The splits of X made by the user's splitter, if ``cv`` is one."""
-        return folds.given_splits(self.cv, self.X, self.codec.decode(self.y[: self.n_rows]), self.groups)
-
-    @property
-    def is_in_order(self) -> bool:
-        """Whether ``cv`` always trains on earlier rows than it tests, which says that they are in order of time."""
-        splits = [split for split in self.given_splits or () if len(split[0]) and len(split[1])]
-        return len(splits) > 1 and all(train.max() < test.min() for train, test in splits)
-
-    @cached_property
-    def tame(self) -> Any:
-        """Maps encoded targets to those of :attr:`tamed`."""
-        return np.asarray if self.n_classes else TamedTarget(self.y)
-
-    @property
-    def tamed(self) -> "Problem":
-        """The same problem with a numeric target's tails pulled in, so that a few rows cannot decide a comparison."""
-        return self if self.n_classes or self.is_tamed else self._tamed  # caching `self` would make a cycle
-
-    @cached_property
-    def _tamed(self) -> "Problem":
-        return self.changed(y=self.tame(self.y), codec=TargetCodec(), is_tamed=True)
-
-    def changed(self, **changes: Any) -> "Problem":
-        """A copy with some members replaced, which shares the encoding and the units."""
-        _ = self.embedding, self.units, self.given_splits
-        other = copy(self)
-        vars(other).pop("_tamed", None)
-        vars(other).update(changes)
-        return other
-
-    def unweighted(self) -> "Problem":
-        """The same problem with a weight of one for each row that has any."""
-        return self.changed(weights=np.sign(self.weights))
-
-    def with_cv(self, cv: Any) -> "Problem":
-        """The same problem, held out in another way."""
-        other = self.changed(cv=cv)
-        for name in ("given_splits", "splits"):
-            vars(other).pop(name, None)
-        return other
-
-    def seen_through(self, embedding: np.ndarray) -> "Problem":
-        """The same problem with other features, such as a network's."""
-        return self.changed(features=embedding, embedding=embedding)
-
-    def deal(self, rows: np.ndarray, n_folds: int) -> list[Split]:
-        """Split ``rows`` into stratified folds of whole units."""
-        dealt = folds.deal(self.units[rows], self.strata[rows], n_folds, np.random.default_rng(self.seed))
-        return [Split(rows[train], rows[test]) for train, test in folds.hold_out_each(dealt)]
-
-    def runs(self, rows: np.ndarray, n_folds: int) -> list[Split]:
-        """The same with folds of consecutive rows. In a time series, a row's neighbours would give its answer away."""
-        dealt = folds.runs(self.units[rows], self.strata[rows], n_folds)
-        return [Split(rows[train], rows[test]) for train, test in folds.hold_out_each(dealt)]
-
-    def cross_splits(self, rows: np.ndarray) -> list[Split]:
-        """Split ``rows`` as ``cv`` asks."""
-        if self.given_splits is None:
-            splits = self.deal(rows, self.cv or folds.DEFAULT_FOLDS)
-        else:
-            splits = [Split(*(part[np.isin(part, rows)] for part in split)) for split in self.given_splits]
-        splits = [split for split in splits if len(split.train) and len(split.judges)]
-        if not splits:
-            raise ValueError("cv and groups leave no rows to hold out. Pass at least two groups, or trusted rows.")
-        return splits
-
-    @cached_property
-    def splits(self) -> list[Split]:
-        """What is valued against what: the pool against the reference, else fold against fold."""
-        return [Split(self.pool, self.reference)] if len(self.reference) else self.cross_splits(self.pool)
-
-    def take(self, rows: np.ndarray) -> Any:
-        """Return rows as the user gave them. Positions in X must come before those in ``X_val``."""
-        inside = rows < self.n_rows
-        if inside.all():
-            return take(self.X, rows)
-        outside = take(self.X_val, rows[~inside] - self.n_rows)
-        return join(take(self.X, rows[inside]), outside) if inside.any() else outside
-
-    def params_for(self, judges: np.ndarray) -> dict[str, Any]:
+    def params_for(self, judges: np.ndarray) -> dict[str, object]:
         """Return ``score_params`` for these rows."""
         first = self.n_rows if self.X_val is not None and not self.trusted.any() else 0
         n_covered = len(self.y) - first
-        for name, value in self.score_params.items():
+        for name, value in self.inputs.score_params.items():
             if np.ndim(value) and not is_per_row(value, n_covered):
                 covered = "X_val" if first else "X" if self.X_val is None else "X and then of X_val"
                 raise ValueError(f"score_params[{name!r}] needs one entry for each row of {covered} ({n_covered}).")
-        return take_params(self.score_params, n_covered, judges - first)
+        return take_params(self.inputs.score_params, n_covered, judges - first)
+
+    def score_weights(self, judges: np.ndarray) -> np.ndarray:
+        """The ``sample_weight`` in ``score_params`` for these rows, or one."""
+        return np.asarray(self.params_for(judges).get("sample_weight", 1))
 
 
 def build_problem(
-    X: Any,
-    y: Any,
+    X: Table,
+    y: Column,
     *,
     task: str = "auto",
-    trusted: Any = None,
-    X_val: Any = None,
-    y_val: Any = None,
-    sample_weight: Any = None,
-    groups: Any = None,
-    sources: Any = None,
-    probabilities: Any = None,
-    score_params: Mapping[str, Any] | None = None,
-    cv: Any = None,
+    trusted: Column | None = None,
+    X_val: Table | None = None,
+    y_val: Column | None = None,
+    sample_weight: Column | None = None,
+    groups: Column | None = None,
+    sources: Column | None = None,
+    probabilities: Table | None = None,
+    score_params: Params | None = None,
+    cv: CV = None,
     seed: int = 0,
     codec: TargetCodec | None = None,
 ) -> Problem:
@@ -267,7 +162,7 @@ def build_problem(
     if X_val is not None:
         X_val = indexable(X_val)
         tables.append(as_table(X_val, "X_val"))
-        _check_alike(*tables)
+        check_alike(*tables)
         held = read_target(y_val, "y_val", num_samples(X_val))
         if (held.dtype.kind in "biuf") != (targets.dtype.kind in "biuf"):
             raise ValueError("Only one of y and y_val is numeric. Encode their labels in the same way.")
@@ -278,10 +173,14 @@ def build_problem(
     encoded = codec.encode(targets)
     if probabilities is not None:
         probabilities = codec.read_predictions(probabilities, n_rows, len(encoded))
-    per_row = weights, mask, groups, sources
-    return Problem(
-        X, X_val, row_index(X, y), tables, encoded, codec, *per_row, cv, score_params or {}, seed, probabilities
-    )
+    inputs = Inputs(X, X_val, tuple(tables), row_index(X, y), sources, probabilities, score_params or {})
+    held_out = read_cv(cv, X, codec.decode(encoded[:n_rows]), groups)
+    encoding, known = Encoding.of(*tables), np.r_[mask, np.ones(len(encoded) - n_rows, bool)]
+    roles = known, np.flatnonzero(~known & (weights > 0)), np.flatnonzero(known & (weights > 0))
+    units = linked_rows(encoding.hashes, encoded, groups)
+    folds = Folds(*roles, units, codec.strata(encoded), groups, *held_out, seed)
+    tame = np.asarray if codec.n_classes else TamedTarget(encoded)
+    return Problem(inputs, encoding, folds, encoded, codec, tame, weights)
 
 
 def _check_enough(y: np.ndarray, task: str, trusted: np.ndarray, weights: np.ndarray) -> None:
@@ -291,29 +190,3 @@ def _check_enough(y: np.ndarray, task: str, trusted: np.ndarray, weights: np.nda
         raise ValueError("y has only one class where sample_weight is not zero. Pass at least two classes.")
     if not weights[~trusted].any():
         raise ValueError("trusted marks every row, so none is left to value. Mark only the verified rows.")
-
-
-def _check_alike(table: Any, held: Any) -> None:
-    """Refuse an ``X_val`` that cannot be the same kind of data as X, and warn of a scaler that it missed."""
-    remedy = "Give X_val the preprocessing that X had (skvalue.make_pipeline does), or pass trusted rows instead."
-    if table.shape[1] != held.shape[1]:
-        raise ValueError(f"X_val has {held.shape[1]} features but X has {table.shape[1]}. {remedy}")
-    frames = [part for part in (table, held) if isinstance(part, pd.DataFrame)]
-    if len(frames) == 2 and list(table.columns) != list(held.columns):
-        raise ValueError(f"The column names of X_val differ from those of X, or come in another order. {remedy}")
-    if frames:
-        kinds = [column_kinds(p) if isinstance(p, pd.DataFrame) else ["number"] * p.shape[1] for p in (table, held)]
-        empty = held.isna().all().to_numpy() if isinstance(held, pd.DataFrame) else False
-        if ((np.array(kinds[0]) != np.array(kinds[1])) & ~np.array(empty)).any():
-            raise ValueError(f"The dtypes of X_val's columns differ from those of X. {remedy}")
-        if set(kinds[0]) != {"number"}:
-            return
-    if sparse.issparse(table) or sparse.issparse(held):
-        return
-    ours, theirs = (np.asarray(pd.DataFrame(part).iloc[:, :50].astype(float)) for part in (table, held))
-    spread = ours.std(axis=0)
-    standardised = np.allclose(ours.mean(axis=0), 0, atol=1e-5) and np.allclose(spread[spread > 0], 1, atol=1e-4)
-    if standardised and spread.any() and len(theirs) > 1:
-        distance = np.abs(np.log(np.sqrt((theirs[:, spread > 0] ** 2).mean(axis=0)) + 1e-12))
-        if np.median(distance) > np.log(3):
-            warnings.warn(f"X is exactly standardised and X_val is far from it. {remedy}", stacklevel=2)

@@ -1,20 +1,18 @@
 """Row operations on arrays, sparse matrices, pandas and polars frames, and lists."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from skvalue._sklearn import num_samples, safe_indexing
+from skvalue._typing import Column, Params, Table
 
 
-def is_polars(X: Any) -> bool:
+def is_polars(X: Table) -> bool:
     return type(X).__module__.startswith("polars")
 
 
-def indexable(X: Any) -> Any:
+def indexable(X: Table) -> Table:
     """Return X in a form whose rows can be selected, without a copy where it already is."""
     if sparse.issparse(X):
         return X.tocsr()
@@ -23,7 +21,7 @@ def indexable(X: Any) -> Any:
     return np.asarray(X)
 
 
-def take(X: Any, rows: np.ndarray) -> Any:
+def take(X: Table, rows: np.ndarray) -> Table:
     """Select rows by position, keeping the container."""
     return X[rows] if isinstance(X, np.ndarray) else safe_indexing(X, rows)
 
@@ -33,7 +31,7 @@ def sample(rows: np.ndarray, size: int, seed: int) -> np.ndarray:
     return rows if len(rows) <= size else np.sort(np.random.default_rng(seed).choice(rows, size, replace=False))
 
 
-def join(top: Any, bottom: Any) -> Any:
+def join(top: Table, bottom: Table) -> Table:
     """Stack two tables in the container of the first."""
     if sparse.issparse(top):
         return sparse.vstack([top, sparse.csr_array(bottom)], format="csr")
@@ -44,22 +42,22 @@ def join(top: Any, bottom: Any) -> Any:
     return [*top, *bottom] if isinstance(top, list) else np.concatenate([top, bottom])
 
 
-def is_per_row(value: Any, n_rows: int) -> bool:
+def is_per_row(value: object, n_rows: int) -> bool:
     """Tell whether a fit argument holds one entry for each row."""
     sized = isinstance(value, list) or len(getattr(value, "shape", ())) > 0
     return sized and num_samples(value) == n_rows
 
 
-def take_params(params: Mapping[str, Any], n_rows: int, rows: np.ndarray) -> dict[str, Any]:
+def take_params(params: Params, n_rows: int, rows: np.ndarray) -> dict[str, object]:
     """Select rows of the per-row arguments; held-out data and other arguments pass unchanged."""
-    held_out = ("X_val", "y_val", "sample_weight_val", "eval_set")
+    held_out = ("X_val", "y_val", "sample_weight_val", "eval_set", "eval_X", "eval_y")
     return {
         name: take(indexable(value), rows) if is_per_row(value, n_rows) and not name.endswith(held_out) else value
         for name, value in params.items()
     }
 
 
-def row_index(X: Any, y: Any) -> pd.Index:
+def row_index(X: Table, y: Column) -> pd.Index:
     """Return X's index, else y's, else positions."""
     for table in (X, y):
         if isinstance(table, pd.DataFrame | pd.Series):
@@ -67,7 +65,7 @@ def row_index(X: Any, y: Any) -> pd.Index:
     return pd.RangeIndex(num_samples(X))
 
 
-def column(values: Any, name: str, n_rows: int) -> np.ndarray:
+def column(values: Column, name: str, n_rows: int) -> np.ndarray:
     """Return a per-row argument as a vector, read by position."""
     vector = np.asarray(values)
     if vector.ndim == 2 and vector.shape[1] == 1:
@@ -82,7 +80,7 @@ def column(values: Any, name: str, n_rows: int) -> np.ndarray:
     return vector
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+def check_weights(sample_weight: Column, n_rows: int) -> np.ndarray:
     """Return the user's weights as floats, or ones."""
     if sample_weight is None:
         return np.ones(n_rows)
@@ -94,7 +92,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
-def check_mask(mask: Any, name: str, n_rows: int) -> np.ndarray:
+def check_mask(mask: Column, name: str, n_rows: int) -> np.ndarray:
     """Return booleans or 0/1 integers as a boolean mask; None marks no row."""
     if mask is None:
         return np.zeros(n_rows, bool)

@@ -1,17 +1,20 @@
 """Telling class labels from numeric targets, and encoding both."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from skvalue._typing import Column, Table
 from skvalue.data.rows import column
+from skvalue.runtime.state import Versioned
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
+Tame = Callable[[np.ndarray], np.ndarray]  # np.asarray where targets stay as they are
 
 
-def read_target(y: Any, name: str, n_rows: int) -> np.ndarray:
+def read_target(y: Column, name: str, n_rows: int) -> np.ndarray:
     """Return a target as a vector in its most specific dtype."""
     if y is None:
         raise ValueError(f"fit requires {name} to be passed, but the target {name} is None.")
@@ -45,8 +48,8 @@ def infer_task(y: np.ndarray) -> str:
     return REGRESSION if seldom_repeats or spread or tails_off else CLASSIFICATION
 
 
-@dataclass
-class TargetCodec:
+@dataclass(frozen=True)
+class TargetCodec(Versioned):
     """Maps labels to 0..k-1, or numeric targets to a unit scale.
 
     ``classes`` is None in regression.
@@ -85,7 +88,7 @@ class TargetCodec:
             )
         return codes
 
-    def read_predictions(self, probabilities: Any, n_rows: int, n_padded: int) -> np.ndarray:
+    def read_predictions(self, probabilities: Table, n_rows: int, n_padded: int) -> np.ndarray:
         """Return held-out predictions as a column for each class, or one column, padded with rows of NaN."""
         names = list(getattr(probabilities, "columns", ()))
         try:

@@ -1,10 +1,11 @@
 """The marginal information: what models that have not seen a row say about it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
+from skvalue._typing import Device, Matrix
 from skvalue.data import Problem, Split
 from skvalue.data.features import linear_view
 from skvalue.evidence.domain import DomainEvidence, both
@@ -34,9 +35,9 @@ class EvidenceMarginal:
         self.labels, self.domain, self.tame, self.is_shifted = labels, domain, problem.tame, audit.shifted
         counts = problem.weights[problem.pool] @ audit.truth[problem.pool]
         self.class_shares = counts / counts.sum() if problem.n_classes else None
-        self.fitted = self._combine(audit.log_odds, problem.features, problem.embedding, problem.y)
+        self.fitted = self._combine(audit.log_odds, problem.encoding.features, problem.embedding, problem.y)
 
-    def _combine(self, right: np.ndarray, features: Any, embedding: np.ndarray, y: np.ndarray) -> Marginal:
+    def _combine(self, right: np.ndarray, features: Matrix, embedding: np.ndarray, y: np.ndarray) -> Marginal:
         suits, columns = self.domain.describe(features, embedding, self.tame(y))
         return Marginal(both(right, suits), np.c_[np.tanh(right / LOGIT_LIMIT), columns], right, suits)
 
@@ -49,14 +50,14 @@ class ValidationMarginal:
 
     class_shares, is_shifted = None, False
 
-    def __init__(self, problem: Problem, device: Any) -> None:
+    def __init__(self, problem: Problem, device: Device) -> None:
         utility = BatchedUtility(problem, None, "r2", device)
         errors, self.codec = problem.codec.matrix(problem.y), problem.codec
         for train, judges in problem.splits:
             models = utility.fit(np.ones((1, len(judges))), Split(judges, train))
             self.slopes, self.intercepts = utility.solver.coordinates.original(models.coefficients[0])
             errors[train] = self.of_new(
-                NewRows(None, problem.features[train], problem.embedding[train]), problem.y[train]
+                NewRows(None, problem.encoding.features[train], problem.embedding[train]), problem.y[train]
             ).columns
         self.fitted = Marginal(np.zeros(len(errors)), errors, *np.full((2, len(errors)), np.inf))
 

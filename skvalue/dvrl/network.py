@@ -1,14 +1,14 @@
 """The value network, and the loss whose gradient is the policy gradient."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from skorch import NeuralNet
 from torch import Tensor, nn
 
-from skvalue.utility.nets import perceptron, untrained
+from skvalue._typing import Device
+from skvalue.adapters.nets import perceptron, untrained
 
 MEAN_RANGE = 0.1, 0.9  # of the selection probabilities; outside it the exploration penalty applies
 
@@ -59,7 +59,12 @@ class PolicyLoss(nn.Module):
 
 
 def build_net(
-    network: Any, n_inputs: int, n_marginal: int, learning_rate: float, exploration_weight: float, device: Any
+    network: Sequence[int] | nn.Module | NeuralNet,
+    n_inputs: int,
+    n_marginal: int,
+    learning_rate: float,
+    exploration_weight: float,
+    device: Device,
 ) -> NeuralNet:
     """Return an initialised skorch net from layer widths, a module or the user's own net."""
     if not isinstance(network, NeuralNet):

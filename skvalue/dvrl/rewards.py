@@ -1,11 +1,13 @@
 """Playing the selection policy, and estimating the gradient of its reward."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import expit, log_softmax
+from sklearn.base import BaseEstimator
+from torch import Tensor
 
+from skvalue._typing import Device, Scoring
 from skvalue.data import Problem, Split
+from skvalue.dvrl.marginal import EvidenceMarginal, ValidationMarginal
 from skvalue.utility.base import Utility
 from skvalue.utility.batched import BatchedUtility
 from skvalue.utility.choice import make_utility
@@ -36,7 +38,7 @@ class ScoreReward:
 
     extra_fits, fits_a_check = 1, HELD_OUT_DRAWS
 
-    def __init__(self, problem: Problem, utility: Any, n_draws: int) -> None:
+    def __init__(self, problem: Problem, utility: Utility, n_draws: int) -> None:
         self.problem, self.utility, self.n_draws = problem, utility, n_draws
         self.baseline: float | None = None
         self.groups = np.zeros(len(problem.y), int)  # the exploration penalty holds within each of these
@@ -53,7 +55,7 @@ class ScoreReward:
     def held_out(self, chances: np.ndarray, split: Split) -> tuple[np.ndarray, np.ndarray]:
         """Return scores on the judges and their weights. Two calls pair up, entry by entry."""
         # The same thresholds and resampled judges every time, so that two policies differ only by themselves.
-        rng, strata, scores = np.random.default_rng(self.problem.seed), self.problem.strata[split.judges], []
+        rng, strata, scores = np.random.default_rng(self.problem.seed), self.problem.folds.strata[split.judges], []
         for _ in range(HELD_OUT_DRAWS):
             parts = [rng.choice(split.judges[strata == s], np.sum(strata == s)) for s in np.unique(strata)]
             scores.append(
@@ -78,13 +80,19 @@ class LossReward(ScoreReward):
     """
 
     extra_fits, fits_a_check = 2, 1
+    utility: BatchedUtility
 
-    def __init__(self, problem: Problem, utility: BatchedUtility, n_draws: int, marginal: Any) -> None:
+    def __init__(
+        self, problem: Problem, utility: BatchedUtility, n_draws: int, marginal: EvidenceMarginal | ValidationMarginal
+    ) -> None:
         super().__init__(problem, utility, n_draws)
-        self.class_shares, self.right = marginal.class_shares, np.where(problem.known, 1, expit(marginal.fitted.right))
+        self.class_shares, self.right = (
+            marginal.class_shares,
+            np.where(problem.folds.known, 1, expit(marginal.fitted.right)),
+        )
         self.groups = problem.y if problem.n_classes else self.groups
         self.is_shifted = marginal.is_shifted
-        self.start: Any = None
+        self.start: Tensor | None = None
 
     def _total(self, rows: np.ndarray) -> float:
         """The weight of a batch. With that of a far larger pool, the penalty could not keep it from overfitting."""
@@ -101,7 +109,7 @@ class LossReward(ScoreReward):
 
     def _judges(self, judges: np.ndarray) -> np.ndarray:
         weights = judge_weights(self.problem, judges, self.class_shares) * self.right[judges] + 1e-12
-        weights = weights * np.asarray(self.problem.params_for(judges).get("sample_weight", 1))
+        weights = weights * self.problem.score_weights(judges)
         return weights / weights.sum()
 
     def play(self, draws: np.ndarray, chances: np.ndarray, split: Split) -> tuple[float, np.ndarray]:
@@ -147,11 +155,17 @@ class LossReward(ScoreReward):
 
 
 def make_reward(
-    problem: Problem, marginal: Any, estimator: Any, scoring: Any, n_draws: int | None, n_jobs: int | None, device: Any
+    problem: Problem,
+    marginal: EvidenceMarginal | ValidationMarginal,
+    estimator: BaseEstimator,
+    scoring: Scoring,
+    n_draws: int | None,
+    n_jobs: int | None,
+    device: Device,
 ) -> ScoreReward:
     is_loss = scoring is None and (estimator is None or hasattr(estimator, "predict_proba") or not problem.n_classes)
     if is_loss:
-        problem = problem.tamed if estimator is None else problem
+        problem = problem.tamed() if estimator is None else problem
         scoring = "neg_log_loss" if problem.n_classes else "neg_mean_squared_error"
     if estimator is None and marginal.is_shifted:
         utility: Utility = BatchedUtility(problem, None, scoring, device, SHIFT_PENALTY)

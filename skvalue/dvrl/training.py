@@ -3,18 +3,20 @@
 import time
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import expit
+from skorch import NeuralNet
 from tqdm.auto import tqdm
 
 from skvalue.data import Problem, Split
 from skvalue.data.rows import sample
+from skvalue.data.targets import TargetCodec
 from skvalue.dvrl.marginal import LOGIT_LIMIT, Marginal
 from skvalue.dvrl.network import network_output
 from skvalue.dvrl.rewards import ScoreReward
+from skvalue.runtime.seeding import Seeded
 
 CHECK_EVERY = 5  # steps between looks at the held-out judges
 HELD_OUT_FOLDS = 3  # one of these judges the policy and is not trained against
@@ -27,7 +29,7 @@ def capped(logits: np.ndarray) -> np.ndarray:
     return logits.clip(-2 * LOGIT_LIMIT, LOGIT_LIMIT)
 
 
-def network_inputs(codec: Any, embedding: np.ndarray, y: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def network_inputs(codec: TargetCodec, embedding: np.ndarray, y: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.hstack([embedding, codec.matrix(y).clip(-5, 5), columns], dtype=np.float32)
 
 
@@ -38,7 +40,8 @@ class Trainer:
     problem: Problem
     marginal: Marginal
     reward: ScoreReward
-    net: Any
+    net: NeuralNet
+    stream: Seeded
     batch_size: int
     max_iter: int
     max_fits: float
@@ -68,14 +71,16 @@ class Trainer:
 
         def ascent(chances: np.ndarray) -> np.ndarray:
             draws = self.rng.random((self.reward.n_draws, len(chances))) < chances
-            record["reward"], gradient = self.reward.play(draws, chances, split)
+            with self.stream.paused():
+                record["reward"], gradient = self.reward.play(draws, chances, split)
             record["mean_probability"] = chances.mean()
             # Rewards come in any unit. One draw keeps the published, unscaled form.
             return gradient / (np.linalg.norm(gradient) + 1e-30) if self.reward.n_draws > 1 else gradient
 
         self.net.criterion_.ascent = ascent
         targets = torch.tensor(self.start[split.train]).float(), torch.tensor(self.reward.groups[split.train])
-        self.net.train_step((torch.from_numpy(self._inputs(split.train)), targets))
+        with self.stream:
+            self.net.train_step((torch.from_numpy(self._inputs(split.train)), targets))
         self.net.criterion_.ascent = None
         self.history.append(record)
         self.bar.update()
@@ -84,7 +89,7 @@ class Trainer:
         """Set some judges aside. They neither reward the policy nor, when cross-fitting, train the predictor."""
         problem = self.problem
         if len(problem.reference):
-            rest, held = problem.runs(problem.reference, HELD_OUT_FOLDS)[0]
+            rest, held = problem.folds.runs(problem.reference, HELD_OUT_FOLDS)[0]
             splits, train = [Split(problem.pool, rest)], problem.pool
         else:
             train, held = problem.splits[-1]

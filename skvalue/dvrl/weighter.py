@@ -1,20 +1,36 @@
 """The DVRL estimator."""
 
 import time
+from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from sklearn.base import BaseEstimator
+from skorch import NeuralNet
+from torch import nn
 
 from skvalue._sklearn import Interval, StrOptions
+from skvalue._typing import CV, Column, Constraints, Device, Scoring, Seed, Table
+from skvalue.adapters.nets import to_cpu
 from skvalue.audit import LabelAuditor
 from skvalue.base import COUNT, POSITIVE, REFIT_CONSTRAINTS, BaseValuator
 from skvalue.data import Problem
 from skvalue.data.audit import Adaptation
-from skvalue.data.features import CHUNK_ROWS, fingerprints
-from skvalue.data.rows import indexable
+from skvalue.data.features import CHUNK_ROWS
+from skvalue.data.targets import TargetCodec
+from skvalue.dvrl.marginal import EvidenceMarginal, Marginal, ValidationMarginal
+from skvalue.dvrl.network import build_net, network_output
+from skvalue.dvrl.rewards import make_reward
+from skvalue.dvrl.staleness import fit_half_life
+from skvalue.dvrl.training import Trainer, capped, network_inputs
+from skvalue.evidence.recall import Recall
+from skvalue.evidence.views import NewRows
+from skvalue.runtime.numerics import numerics
+from skvalue.runtime.seeding import Seeded
+from skvalue.weighting.trusted import can_judge
 from skvalue.weighting.weights import Weighing
 
 NEGLIGIBLE = 0.05  # a selection probability below this share of the top ones gives no weight
@@ -31,18 +47,18 @@ class DVRLWeighter(BaseValuator):
     estimator : estimator, default=None
         The predictor in the loop, refitted on each draw. None is a fast built-in linear model.
     scoring : str or callable, default=None
-        The reward: any scikit-learn scorer, or ``"neg_root_mean_squared_percentage_error"``. None is the log loss
-        or the squared error, and accuracy for a classifier without probabilities.
+        The reward: any scikit-learn scorer, or ``"neg_root_mean_squared_percentage_error"``. None is the log loss or
+        the squared error, and accuracy for a classifier without probabilities.
     network : tuple of int, torch module or skorch net, default=(64, 16)
-        The hidden widths of the value network, or your own. That maps a float32 matrix (encoded features, then
-        label, then marginal information) to one logit a row; ``torch.nn.LazyLinear`` spares you the width.
+        The hidden widths of the value network, or your own. That maps a float32 matrix (encoded features, then label,
+        then marginal information) to one logit a row; ``torch.nn.LazyLinear`` spares you the width.
     marginal : {"evidence", "validation"}, default="evidence"
         The marginal information. "validation" is the published form: the errors of a predictor trained on the
         validation rows, a policy that starts at one half, and its probabilities as the weights.
     n_draws : int, default=None
-        Selections drawn at each step, each baselined on the others. One draw is baselined, as published, on the
-        score with all rows. None is 4 for the default reward of a linear predictor, 32 for its other rewards, and 8
-        for an estimator that has to be refitted.
+        Selections drawn at each step, each baselined on the others. One draw is baselined, as published, on the score
+        with all rows. None is 4 for the default reward of a linear predictor, 32 for its other rewards, and 8 for an
+        estimator that has to be refitted.
     batch_size : int, default=2000
         Rows offered to the policy at each step.
     learning_rate : float, default=0.01
@@ -52,8 +68,8 @@ class DVRLWeighter(BaseValuator):
     max_iter : int, default=200
         The most policy-gradient steps. With 0 the values are the marginal information alone.
     n_iter_no_change : int or None, default=15
-        Stop after this many steps without a gain on held-out judges, and keep the policy only if it clearly beats
-        its start there. None trains for ``max_iter`` steps against every judge and keeps the result.
+        Stop after this many steps without a gain on held-out judges, and keep the policy only if it clearly beats its
+        start there. None trains for ``max_iter`` steps against every judge and keeps the result.
     max_fits : int, default=None
         The most fits of the predictor.
     max_time : float, default=None
@@ -81,7 +97,7 @@ class DVRLWeighter(BaseValuator):
     Attributes
     ----------
     values_ : ndarray of shape (n_samples,)
-        Selection probabilities. :class:`~skvalue.base.BaseValuator` has the other shared attributes.
+        Selection probabilities. Trusted rows get the top one.
     auditor_ : LabelAuditor or None
         The fitted auditor, with the share of wrong labels and the suggested ones.
     half_life_ : float
@@ -96,6 +112,26 @@ class DVRLWeighter(BaseValuator):
         Whether the reference rows were found to come from another domain.
     net_ : skorch.NeuralNet
         The value network, on the CPU.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        Iterations run, and fits of ``estimator`` or the built-in predictor.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     References
     ----------
@@ -112,7 +148,7 @@ class DVRLWeighter(BaseValuator):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **BaseValuator._parameter_constraints,
         **REFIT_CONSTRAINTS,
         "network": "no_validation",
@@ -128,10 +164,10 @@ class DVRLWeighter(BaseValuator):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
-        scoring: Any = None,
-        network: Any = (64, 16),
+        scoring: Scoring = None,
+        network: Sequence[int] | nn.Module | NeuralNet = (64, 16),
         marginal: str = "evidence",
         n_draws: int | None = None,
         batch_size: int = 2000,
@@ -142,11 +178,11 @@ class DVRLWeighter(BaseValuator):
         max_fits: int | None = None,
         max_time: float | None = None,
         auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
         n_jobs: int | None = None,
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device = "cpu",
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.estimator = estimator
@@ -169,18 +205,11 @@ class DVRLWeighter(BaseValuator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _consult(self, problem: Problem, keep_evidence: bool = False) -> tuple[LabelAuditor | None, Problem]:
-        return super()._consult(problem, self.marginal == "evidence")
+    @property
+    def _needs_evidence(self) -> bool:  # type: ignore[override]
+        return self.marginal == "evidence"
 
     def _value(self, problem: Problem) -> np.ndarray:
-        from skvalue.dvrl.marginal import EvidenceMarginal, ValidationMarginal
-        from skvalue.dvrl.network import build_net
-        from skvalue.dvrl.rewards import make_reward
-        from skvalue.dvrl.staleness import fit_half_life
-        from skvalue.dvrl.training import Trainer, network_inputs
-        from skvalue.utility.nets import seeded, to_cpu
-        from skvalue.weighting.trusted import can_judge
-
         deadline = time.perf_counter() + (self.max_time or np.inf)
         evidence = self.auditor_ and self.auditor_._evidence
         self._model = EvidenceMarginal(problem, *evidence) if evidence else ValidationMarginal(problem, self.device)
@@ -188,15 +217,13 @@ class DVRLWeighter(BaseValuator):
         marginal = self._model.fitted
         reward = make_reward(problem, self._model, self.estimator, self.scoring, self.n_draws, self.n_jobs, self.device)
         width = network_inputs(problem.codec, problem.embedding[:1], problem.y[:1], marginal.columns[:1]).shape[1]
-        with seeded(problem.seed, self.device):
+        with Seeded(problem.seed, self.device) as stream:
             settings = self.learning_rate, self.exploration_weight, self.device
             self.net_ = build_net(self.network, width, marginal.columns.shape[1], *settings)
-            is_blind = evidence and self.n_iter_no_change and len(problem.reference) and not can_judge(problem)
-            limits = 0 if is_blind else self.max_iter, self.max_fits or np.inf, deadline
-            trainer = Trainer(
-                problem, marginal, reward, self.net_, self.batch_size, *limits, self.verbose, bool(evidence)
-            )
-            self.policy_used_ = trainer.run(self.n_iter_no_change)
+        is_blind = evidence and self.n_iter_no_change and len(problem.reference) and not can_judge(problem)
+        limits = self.batch_size, 0 if is_blind else self.max_iter, self.max_fits or np.inf, deadline
+        trainer = Trainer(problem, marginal, reward, self.net_, stream, *limits, self.verbose, bool(evidence))
+        self.policy_used_ = trainer.run(self.n_iter_no_change)
         reward.utility.warn_of_failures()
         self.history_ = pd.DataFrame(trainer.history, columns=["reward", "held_out", "mean_probability"])
         self.history_.index = pd.RangeIndex(1, len(self.history_) + 1, name="iteration")
@@ -204,18 +231,16 @@ class DVRLWeighter(BaseValuator):
         self.shifted_, self._keeps_shares = self._model.is_shifted, self.scoring is None or not self.policy_used_
         values = self._probabilities(problem.codec, problem.embedding, problem.y, marginal)
         to_cpu(self.net_)
-        self._encoder = problem.encoder
-        seen = pd.Series(values[problem.pool], [problem.hashes[problem.pool], problem.y[problem.pool]])
-        self._seen = seen[~seen.index.duplicated()]
+        self._encoder = problem.encoding.encoder
+        self._recall = Recall(problem, values[problem.pool])
         return values[problem.pool] * self._freshness(problem)
 
     def _freshness(self, problem: Problem) -> np.ndarray:
         return np.asarray(0.5 ** ((problem.n_rows - 1 - problem.pool) / self.half_life_))
 
-    def _probabilities(self, codec: Any, embedding: np.ndarray, y: np.ndarray, marginal: Any) -> np.ndarray:
-        from skvalue.dvrl.network import network_output
-        from skvalue.dvrl.training import capped, network_inputs
-
+    def _probabilities(
+        self, codec: TargetCodec, embedding: np.ndarray, y: np.ndarray, marginal: Marginal
+    ) -> np.ndarray:
         logits = marginal.start.copy()
         for start in range(0, len(y) * self.policy_used_, CHUNK_ROWS):
             rows = slice(start, start + CHUNK_ROWS)
@@ -225,8 +250,6 @@ class DVRLWeighter(BaseValuator):
         return np.asarray(expit(logits))
 
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
-        from skvalue.dvrl.marginal import EvidenceMarginal
-
         audit, pool, freshness = problem.audit, problem.pool, self._freshness(problem)
         if audit is None or not isinstance(self._model, EvidenceMarginal):
             return Weighing(values + 1e-12, values < freshness / 2)
@@ -249,25 +272,22 @@ class DVRLWeighter(BaseValuator):
             return weights
         return np.asarray(weights * (shares[y] + 1e-9) / np.bincount(y, weights * problem.weights[problem.pool])[y])
 
-    def value_samples(self, X: Any, y: Any) -> np.ndarray:
+    def value_samples(self, X: Table, y: Column) -> np.ndarray:
         """Value rows without refitting.
 
         Parameters
         ----------
-        X, y
-            New rows, in the form given to :meth:`fit`. A copy of a training row gets that row's held-out value.
-            All count as fresh, whatever ``half_life_`` is.
+        X : table of length n_samples
+            New rows, in the form given to :meth:`fit`. All count as fresh, whatever ``half_life_`` is.
+        y : array-like of shape (n_samples,)
+            Their labels, of the classes seen in :meth:`fit`, or their targets.
 
         Returns
         -------
         values : ndarray of shape (n_samples,)
+            Selection probabilities. A copy of a training row gets that row's held-out value.
         """
-        from skvalue.evidence.views import NewRows
-
-        table, y = self._read_new(X, y)
-        features = self._encoder.transform(table)
-        embedding = self._encoder.embed(features)
-        marginal = self._model.of_new(NewRows(indexable(X), features, embedding), y)
-        values = self._probabilities(self._codec, embedding, y, marginal)
-        seen = self._seen.reindex(pd.MultiIndex.from_arrays([fingerprints(features), y])).to_numpy()
-        return np.where(np.isnan(seen), values, seen)
+        y, new = self._read_new(X, y)[1], NewRows.of(X, self._encoder)
+        with numerics():
+            values = self._probabilities(self._codec, new.embedding, y, self._model.of_new(new, y))
+        return self._recall(new.features, y, values)

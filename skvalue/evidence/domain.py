@@ -1,10 +1,9 @@
 """How the rows to value differ from the reference rows."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import expit
 
+from skvalue._typing import Device, Matrix
 from skvalue.data import Problem
 from skvalue.data.audit import Adaptation
 from skvalue.data.rows import sample
@@ -53,7 +52,7 @@ class DomainEvidence:
         Whether the reference is one more stretch of a series that keeps changing, which is no shift.
     """
 
-    def __init__(self, problem: Problem, right: np.ndarray, misfit: np.ndarray, device: Any) -> None:
+    def __init__(self, problem: Problem, right: np.ndarray, misfit: np.ndarray, device: Device) -> None:
         """``right`` is the chance that each row's label is right, and ``misfit`` its held-out error."""
         self.codec = problem.codec
         self.strays: Strays | None = None
@@ -64,7 +63,7 @@ class DomainEvidence:
         reference = sample(problem.reference, SAMPLE_ROWS, problem.seed)
         self.covered = np.bincount(problem.y[reference], minlength=problem.n_classes) > 0 if problem.n_classes else None
         pool = sample(_comparable(problem, reference), SAMPLE_ROWS, problem.seed)
-        if min(len(np.unique(problem.units[rows])) for rows in (pool, reference)) < MIN_REFERENCE:
+        if min(len(np.unique(problem.folds.units[rows])) for rows in (pool, reference)) < MIN_REFERENCE:
             return
         if (is_series := is_serial(problem)) and is_one_more_stretch(problem):
             self.is_drifting = True
@@ -78,8 +77,10 @@ class DomainEvidence:
             return
         # A model of the reference must not win just by having more right labels to learn from.
         few = sample(reference, max(int(right[pool].sum() * HANDICAP), MIN_REFERENCE), problem.seed)
-        if len(np.unique(problem.units[few])) < MIN_REFERENCE:  # one large group has crowded the others out
-            few = np.union1d(few, reference[np.unique(problem.units[reference], return_index=True)[1][:MIN_REFERENCE]])
+        if len(np.unique(problem.folds.units[few])) < MIN_REFERENCE:  # one large group has crowded the others out
+            few = np.union1d(
+                few, reference[np.unique(problem.folds.units[reference], return_index=True)[1][:MIN_REFERENCE]]
+            )
         if self._differs(problem, pool, reference, few, right, device):
             self._model_target(problem, pool, reference, few, right, device)
         if self.adaptation and is_series:
@@ -92,7 +93,7 @@ class DomainEvidence:
         reference: np.ndarray,
         few: np.ndarray,
         right: np.ndarray,
-        device: Any,
+        device: Device,
     ) -> bool:
         """A quick test: a linear model tells the two sets apart, or learns far more from the reference."""
         is_reference = np.repeat(np.arange(2, dtype=np.float32), [len(pool), len(reference)])
@@ -102,7 +103,7 @@ class DomainEvidence:
         if advantage(centred[0] * centred[1], weights) > 3:
             self.likeness, self.likeness_unit = likeness, float(scores.std())
             return True
-        weightings = np.stack([right * ~problem.known, problem.known]) * problem.weights
+        weightings = np.stack([right * ~problem.folds.known, problem.folds.known]) * problem.weights
         judges, losses, *_ = probe(problem, weightings, device, reference=few)
         return advantage(losses[0] - losses[1], judge_weights(problem, judges)) > 3
 
@@ -113,12 +114,12 @@ class DomainEvidence:
         reference: np.ndarray,
         few: np.ndarray,
         right: np.ndarray,
-        device: Any,
+        device: Device,
     ) -> None:
         wanted, shares = self.codec.matrix(problem.y[few]), judge_weights(problem, few)
         target = Committee(problem, few, shares, device)
         source = Committee(problem, pool, (right[pool] + 1e-3) * problem.weights[pool], device)
-        predicted = source.predict(problem.features[few], problem.embedding[few])
+        predicted = source.predict(problem.encoding.features[few], problem.embedding[few])
         ours, theirs = (((outputs - wanted) ** 2).sum(axis=1) for outputs in (target.held_out, predicted))
         if not problem.n_classes:
             # The pool may hold rows of the target domain, which only a deep model of many rows can single out.
@@ -130,7 +131,7 @@ class DomainEvidence:
             self.target = Agreement(problem, pool, reference, device)
             self.adaptation = choose_adaptation(problem, pool, reference, device) if problem.n_classes else Adaptation()
 
-    def describe(self, features: Any, embedding: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def describe(self, features: Matrix, embedding: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the log odds that each row suits the target domain, and columns of marginal information."""
         odds, columns = np.full(len(y), np.inf), np.zeros((len(y), 2))
         if self.likeness is not None:

@@ -16,7 +16,7 @@ def is_serial(problem: Problem) -> bool:
     rows = problem.reference[:MAX_ROWS]
     points = pd.DataFrame(problem.embedding[rows])
     # Rows that are sorted by their label are alike for that alone.
-    points = (points - points.groupby(problem.strata[rows]).transform("mean")).to_numpy()
+    points = (points - points.groupby(problem.folds.strata[rows]).transform("mean")).to_numpy()
     return bool(np.vdot(points[1:], points[:-1]) > SERIAL * np.vdot(points, points))
 
 

@@ -6,7 +6,7 @@ and its ``predict`` returns the same view of new rows.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,13 @@ from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
 from skvalue._sklearn import Tree
+from skvalue._typing import Device, Matrix
 from skvalue.data import Problem, Split
 from skvalue.data.features import linear_view
 from skvalue.data.folds import deal, hold_out_each, runs
-from skvalue.utility.design import to_tensor
-from skvalue.utility.linear import BatchedLinear, mean_square_norm
-from skvalue.utility.parallel import threaded_map
+from skvalue.runtime.parallel import threaded_map
+from skvalue.solvers.design import to_tensor
+from skvalue.solvers.linear import BatchedLinear, mean_square_norm
 
 N_TREES, FEWEST_TREES = 48, 24  # each judges two rows in three; large data needs fewer, as its leaves are purer
 N_BAGS = 3  # a tree is grown on one part of so many; all the parts then fill its leaves
@@ -36,7 +37,7 @@ MAX_TREE_OUTPUTS = 20_000_000  # numbers kept in all leaves, which matters with 
 class Rows:
     """What experts learn from. ``custom`` says that ``splits`` bind every expert."""
 
-    features: Any
+    features: Matrix
     embedding: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
@@ -49,18 +50,17 @@ class Rows:
         cls, problem: Problem, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, in_runs: bool = False
     ) -> "Rows":
         """Some rows of a problem, in five folds. Folds of consecutive rows, ``in_runs``, bind every expert."""
-        units = np.unique(problem.units[rows], return_inverse=True)[1]
-        strata = problem.strata[rows]
+        units = np.unique(problem.folds.units[rows], return_inverse=True)[1]
+        strata = problem.folds.strata[rows]
         folds = runs(units, strata, 5) if in_runs else deal(units, strata, 5, np.random.default_rng(problem.seed))
-        splits = [Split(*split) for split in hold_out_each(folds)]
-        features = problem.features[rows], problem.embedding[rows]
-        return cls(*features, targets, weights / weights.mean(), units, splits, in_runs)
+        features = problem.encoding.features[rows], problem.embedding[rows]
+        return cls(*features, targets, weights / weights.mean(), units, hold_out_each(folds), in_runs)
 
 
 class Expert(Protocol):
     def fit_predict(self, rows: Rows) -> np.ndarray: ...
 
-    def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray: ...
+    def predict(self, features: Matrix, embedding: np.ndarray) -> np.ndarray: ...
 
 
 def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
@@ -136,14 +136,14 @@ class ForestExpert:
             count += part.judged
         return _mean(total, count)
 
-    def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
+    def predict(self, features: Matrix, embedding: np.ndarray) -> np.ndarray:
         return np.asarray(sum(means[tree.apply(embedding)] for tree, means in self.trees)) / len(self.trees)
 
 
 class LinearExpert:
     """Cross-fitted ridge regression on all the features, which for text are the words themselves."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Device) -> None:
         self.device = device
 
     def fit_predict(self, rows: Rows) -> np.ndarray:
@@ -163,7 +163,7 @@ class LinearExpert:
         self.slopes, self.intercepts = solver.coordinates.original(torch.cat(fits).mean(0))
         return _mean(total, count)
 
-    def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
+    def predict(self, features: Matrix, embedding: np.ndarray) -> np.ndarray:
         return linear_view(features, embedding) @ self.slopes.T + self.intercepts
 
 
@@ -186,6 +186,6 @@ class BoostedExpert:
             predicted[judged] = self.boosters[-1].inplace_predict(rows.embedding[judged]).reshape(len(judged), -1)
         return predicted
 
-    def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
+    def predict(self, features: Matrix, embedding: np.ndarray) -> np.ndarray:
         outputs = np.mean([booster.inplace_predict(embedding) for booster in self.boosters], axis=0)
         return outputs.reshape(len(embedding), -1)

@@ -1,14 +1,14 @@
 """Kernel ridge regression with a learned metric and exact leave-one-out predictions, in linear time."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_solve, get_lapack_funcs
 
+from skvalue._typing import Matrix
 from skvalue.data.cells import Cells
 from skvalue.evidence.experts import Rows
-from skvalue.utility.parallel import threaded_map
+from skvalue.runtime.parallel import threaded_map
 
 WHOLE_ROWS = 1600  # up to here all rows are solved together
 CELL_ROWS = 400  # beyond it space is cut into cells, which shrink to this size as the rows grow, since a solve is cubic
@@ -110,7 +110,7 @@ class KernelExpert:
         self.levels = list(threaded_map(partial(self._solve, rows, masks, predicted), self.cells.members, n_jobs))
         return predicted
 
-    def predict(self, features: Any, embedding: np.ndarray) -> np.ndarray:
+    def predict(self, features: Matrix, embedding: np.ndarray) -> np.ndarray:
         points, predicted = embedding * self.metric, np.empty((len(embedding), self.duals.shape[1]), np.float32)
         for number, members in self.cells.route(points):
             cell = self.cells.members[number]

@@ -78,7 +78,7 @@ class LabelEvidence:
         if len(gross):  # these have misled the experts, and moved the ranks of all the others
             rate = rate and max(rate * len(problem.pool) - len(gross), 0) / (len(problem.pool) - len(gross))
             seen, targets = self._fit_experts(problem, np.setdiff1d(rows, gross), rate)
-            new = NewRows(problem.take(gross), problem.features[gross], problem.embedding[gross])
+            new = NewRows(problem.inputs.take(gross), problem.encoding.features[gross], problem.embedding[gross])
             verdicts.record(gross, self.judge_new(new, problem.y[gross]), Share(1, 1, 1, 1))
         while len(self.regions) < MAX_REGIONS and self.noise.belief.rate:
             if (rest := self._set_apart(problem, seen, targets, verdicts)) is None:
@@ -96,7 +96,7 @@ class LabelEvidence:
         views = self.views.fit_predict(problem, rows, data)
         errors = np.square(views[:-1].mean(axis=0) - data.targets).sum(axis=1)
         self.misfit = np.bincount(rows, np.nan_to_num(errors), len(problem.y))
-        seen = Seen(rows, views, problem.y[rows], problem.known[rows], independent(data.units, errors, self.seed))
+        seen = Seen(rows, views, problem.y[rows], problem.folds.known[rows], independent(data.units, errors, self.seed))
         is_judged = ~np.isnan(seen.views[0, :, 0])
         if seen.known[is_judged].all():
             raise ValueError("cv holds out no untrusted row, so none can be judged. Pass a cv that does.")
@@ -127,7 +127,7 @@ class LabelEvidence:
             return None
         inside = region.holds(problem.embedding)[seen.rows]
         group, expert, common = seen.some(inside), LinearExpert(self.views.device), self.noise.belief
-        if len(np.unique(problem.units[group.rows])) < MIN_ROWS:
+        if len(np.unique(problem.folds.units[group.rows])) < MIN_ROWS:
             return None
         own = group.with_view(expert.fit_predict(Rows.of(problem, group.rows, targets[inside], np.ones(len(group.y)))))
         noise, pool = self._fit_noise(own, common.rate * BENEFIT), ~group.known

@@ -14,7 +14,7 @@ class Verdicts:
     """Every row starts as unjudged, with the label that it was given."""
 
     def __init__(self, problem: Problem) -> None:
-        self.y, self.known, self.n_classes = problem.y, problem.known, problem.n_classes
+        self.y, self.known, self.n_classes = problem.y, problem.folds.known, problem.n_classes
         self.given = problem.codec.matrix(problem.y) if problem.n_classes else problem.y[:, None]
         self.whole = Judgement(np.full(len(self.y), np.nan), np.ones(len(self.y)), self.given.copy(), self.given.copy())
         self.doubted = np.zeros(len(self.y), bool)

@@ -3,19 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.parallel import Parallel, delayed
 
+from skvalue._typing import Device, Matrix, Table
+from skvalue.adapters.copies import repeatable
+from skvalue.adapters.fitting import fit_weighted
+from skvalue.adapters.wrappers import outputs_of
 from skvalue.data import Problem, Split
+from skvalue.data.features import FeatureEncoder, as_table
+from skvalue.data.rows import indexable
 from skvalue.evidence.experts import Expert, ForestExpert, LinearExpert, Rows
 from skvalue.evidence.kernel import KernelExpert, learn_metric
 from skvalue.evidence.ranks import NormalScores
-from skvalue.utility.fitting import fit_weighted, repeatable
-from skvalue.utility.parallel import meanwhile, threads, workers
-from skvalue.utility.wrappers import outputs_of
+from skvalue.runtime.parallel import meanwhile, parallel_map, threads
 
 LOG_FLOOR = 1e-3  # a held-out probability means little below this
 VOTE_FLOOR = 0.02  # and a forest's below one vote in so few
@@ -25,15 +28,20 @@ FILL_ROWS = 5000  # from which a missing view is learned from the others
 class NewRows(NamedTuple):
     """Rows that took no part in fitting: as the user gave them, encoded, and embedded."""
 
-    X: Any
-    features: Any
+    X: Table
+    features: Matrix
     embedding: np.ndarray
+
+    @classmethod
+    def of(cls, X: Table, encoder: FeatureEncoder) -> "NewRows":
+        features = encoder.transform(as_table(X := indexable(X)))
+        return cls(X, features, encoder.embed(features))
 
 
 def _fit_fold(
-    estimator: BaseEstimator, X: Any, y: np.ndarray, X_held: Any, classes: np.ndarray | None
+    estimator: BaseEstimator, X: Table, y: np.ndarray, X_held: Table, classes: np.ndarray | None, seed: int
 ) -> tuple[BaseEstimator, np.ndarray]:
-    model = fit_weighted(estimator, X, y, np.ones(len(y)), classes)
+    model = fit_weighted(estimator, X, y, np.ones(len(y)), classes, seed)
     return model, outputs_of(model, X_held, classes)
 
 
@@ -44,7 +52,7 @@ class Views:
     classes, or of a target's normal score. The last is the typical error of the row's neighbours.
     """
 
-    def __init__(self, estimators: Sequence[BaseEstimator | str], n_jobs: int | None, device: Any) -> None:
+    def __init__(self, estimators: Sequence[BaseEstimator | str], n_jobs: int | None, device: Device) -> None:
         self.estimators, self.n_jobs, self.device = estimators, n_jobs, device
         self.experts: list[Expert] = []
 
@@ -56,9 +64,9 @@ class Views:
         targets = np.ascontiguousarray(targets[:, 1:]) if problem.n_classes == 2 else targets
         self.level, taken = targets.mean(axis=0), slice(None) if len(rows) == len(problem.y) else rows
         position = np.cumsum(np.bincount(rows)) - 1
-        splits = [Split(position[train], position[judges]) for train, judges in problem.cross_splits(rows)]
-        features = problem.features if len(rows) == len(problem.y) else problem.features[rows]
-        rest = np.ones(len(rows)), problem.units[taken], splits, problem.given_splits is not None
+        splits = [Split(position[train], position[judges]) for train, judges in problem.folds.cross_splits(rows)]
+        features = problem.encoding.features if len(rows) == len(problem.y) else problem.encoding.features[rows]
+        rest = np.ones(len(rows)), problem.folds.units[taken], splits, problem.folds.given is not None
         return Rows(features, problem.embedding[taken], targets - self.level, *rest)
 
     def fit_predict(self, problem: Problem, rows: np.ndarray, data: Rows) -> np.ndarray:
@@ -68,14 +76,14 @@ class Views:
         for estimator in (estimator for estimator in self.estimators if not isinstance(estimator, str)):
             views += self._read(self._cross_fit(estimator, problem, rows, data.splits))
         self.n_fits = sum(map(len, self.models))
-        if problem.probabilities is not None:
-            views += self._read(problem.probabilities[rows])
+        if problem.inputs.probabilities is not None:
+            views += self._read(problem.inputs.probabilities[rows])
         stacked = np.stack(views, dtype=np.float32)
         whole = np.flatnonzero(~np.isnan(stacked[..., 0]).any(axis=0))[:FILL_ROWS]
         sample = stacked[:, whole].reshape(len(stacked), -1).astype(float)
         self.moments = sample @ sample.T
         stacked = self._filled(stacked)
-        return self._with_spread(stacked, self._fit_spread(stacked.mean(axis=0), data, problem.known[rows]))
+        return self._with_spread(stacked, self._fit_spread(stacked.mean(axis=0), data, problem.folds.known[rows]))
 
     def choices(self, views: np.ndarray) -> np.ndarray:
         """The class that each view of each row favours."""
@@ -120,12 +128,17 @@ class Views:
     def _cross_fit(
         self, estimator: BaseEstimator, problem: Problem, rows: np.ndarray, splits: list[Split]
     ) -> np.ndarray:
-        def task(train: np.ndarray, judges: np.ndarray) -> Any:
-            data = problem.take(train), problem.codec.decode(problem.y[train]), problem.take(judges), self.classes
-            return delayed(_fit_fold)(repeatable(estimator, self.seed), *data)
+        def task(train: np.ndarray, judges: np.ndarray) -> tuple[object, ...]:
+            data = (
+                problem.inputs.take(train),
+                problem.codec.decode(problem.y[train]),
+                problem.inputs.take(judges),
+                self.classes,
+            )
+            return repeatable(estimator, self.seed), *data, self.seed
 
         splits = [Split(*map(np.sort, split)) for split in splits]
-        fits = Parallel(workers(self.n_jobs))(task(rows[train], rows[judges]) for train, judges in splits)
+        fits = parallel_map(_fit_fold, (task(rows[train], rows[judges]) for train, judges in splits), self.n_jobs)
         self.models.append([model for model, _ in fits])
         total, count = np.zeros((len(rows), max(problem.n_classes, 1))), np.zeros((len(rows), 1))
         for split, (_, outputs) in zip(splits, fits, strict=True):

@@ -4,10 +4,10 @@ from skvalue.games.banzhaf import DataBanzhaf
 from skvalue.games.dul import DULShapley
 from skvalue.games.function import value_players
 from skvalue.games.knn import KNNShapley
+from skvalue.games.learned import DeepSetsSurrogate, IndicatorSurrogate, SizeAwareSurrogate
 from skvalue.games.least_core import LeastCore
 from skvalue.games.leave_one_out import LeaveOneOut
 from skvalue.games.shapley import BetaShapley, DataShapley
-from skvalue.utility.learned import DeepSetsSurrogate, IndicatorSurrogate, SizeAwareSurrogate
 
 __all__ = [
     "BetaShapley",

@@ -1,16 +1,19 @@
 """Data Utility Learning."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
+
+from sklearn.base import BaseEstimator
 
 from skvalue._sklearn import StrOptions
+from skvalue._typing import CV, Constraints, Device, Scoring, Seed
 from skvalue.audit import LabelAuditor
-from skvalue.games.base import SemivalueGame
 from skvalue.games.game import Estimate, Game
+from skvalue.games.learned.base import Surrogate
+from skvalue.games.learned.semivalues import SHAPLEY
 from skvalue.games.learning import learned_values
 from skvalue.games.permutations import check_orders, permutation_values
 from skvalue.games.sampling import sample_prefixes, sample_sizes
-from skvalue.utility.learned.base import Surrogate
-from skvalue.utility.learned.semivalues import SHAPLEY
+from skvalue.games.semivalue import SemivalueGame
 
 MAX_PREFIX_PLAYERS = 20_000
 
@@ -23,21 +26,78 @@ class DULShapley(SemivalueGame):
 
     Parameters
     ----------
-    surrogate : {"size_aware", "indicator", "deep_sets"}, surrogate or regressor, default="size_aware"
-        The model of the utility. A bare regressor sees subsets as indicator vectors.
+    estimator : estimator, default=None
+        The model whose score is shared out. Plain ``LogisticRegression`` and ``Ridge`` are solved in batches, as is the
+        built-in predictor that None stands for: a linear model with a few kernel features. Any other is refitted
+        through joblib.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is accuracy or R² for your own estimator. For the built-in one it is the Brier
+        score, or R² on a target whose tails are pulled in, so that a few extreme rows do not decide every value.
     correct : bool, default=True
         Add the residual correction, without which the surrogate's bias stays at any budget. False is as published.
     sampler : {"sizes", "permutation"}, default="sizes"
         Independent subsets, mostly small; or, as published, the prefixes of random orders.
-    estimator, scoring, max_fits, max_time, warm_start, auditor, cv, task, n_jobs, device, random_state, verbose
-        As in :class:`~skvalue.games.base.SampledGame`.
+    surrogate : {"size_aware", "indicator", "deep_sets"}, surrogate or regressor, default="size_aware"
+        The model of the utility. A bare regressor sees subsets as indicator vectors.
+    max_fits : int, default=None
+        The most fits of ``estimator``, over all workers and folds. If every subset fits in it, values are exact. None
+        is 2,000 for a batched model and 500 for another, and less on large data.
+    max_time : float, default=None
+        Seconds after which no further fits start. The values use the fits made so far.
+    warm_start : bool, default=False
+        Keep the fits of the last run, finished or interrupted, if the data, ``estimator`` and ``scoring`` are the same.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the flags come from the values alone.
+    cv : int, splitter or iterable of splits, default=None
+        The folds to cross-fit over when there are no trusted or validation rows. None is five stratified folds.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimator``, else y.
+    n_jobs : int, default=None
+        Workers for refits, on any joblib back end. The result does not depend on it.
+    device : str or torch.device, default="cpu"
+        Where batched fits and networks run.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Show a progress bar.
 
     Attributes
     ----------
+    values_ : ndarray of shape (n_samples,)
+        What each row adds to the score; trusted rows get 0.
     stderr_ : ndarray of shape (n_samples,)
-        The standard error of each value. :class:`~skvalue.games.base.GameValuator` has the other attributes.
+        The standard error that sampling leaves in each value; zero where the value is exact.
+    source_values_, source_stderr_ : Series
+        With ``sources``, each source's value and its standard error. Its rows share them equally.
+    full_score_, empty_score_ : float
+        The utility of all the rows, and of none.
+    n_failed_fits_ : int
+        Fits that raised an error. They score as the empty set does.
     surrogate_score_ : float
-        The surrogate's R² on subsets that it had not seen. Absent when the values are exact.
+        Where a surrogate was used, its R² on subsets that it had not seen.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        Iterations run, and fits of ``estimator`` or the built-in predictor.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     References
     ----------
@@ -57,7 +117,7 @@ class DULShapley(SemivalueGame):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **SemivalueGame._parameter_constraints,
         "correct": ["boolean"],
         "sampler": [StrOptions({"sizes", "permutation"})],
@@ -65,21 +125,21 @@ class DULShapley(SemivalueGame):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
-        scoring: Any = None,
+        scoring: Scoring = None,
         correct: bool = True,
         sampler: str = "sizes",
-        surrogate: Any = "size_aware",
+        surrogate: str | BaseEstimator = "size_aware",
         max_fits: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
         auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
         n_jobs: int | None = None,
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device = "cpu",
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         super().__init__(

@@ -2,23 +2,23 @@
 
 import operator
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from skvalue.base import draw_seed
 from skvalue.games.base import SampledGame
 from skvalue.games.dul import DULShapley
 from skvalue.games.game import Game
+from skvalue.runtime.numerics import numerics
+from skvalue.runtime.parallel import resilient_map
+from skvalue.runtime.seeds import draw_seed
 from skvalue.utility.masks import unpack
-from skvalue.utility.parallel import resilient_map
 
 
 def value_players(
-    utility: Callable[[list[Any]], float], players: int | Sequence[Any], method: SampledGame | None = None
+    utility: Callable[[list[Hashable]], float], players: int | Sequence[Hashable], method: SampledGame | None = None
 ) -> pd.DataFrame:
     """Value the players of any game.
 
@@ -44,8 +44,6 @@ def value_players(
     >>> value_players(pairs, ["left", "right", "spare right"])["value"].round(3).tolist()
     [0.667, 0.167, 0.167]
     """
-    from skvalue.utility.base import numerics
-
     names = list(range(players) if isinstance(players, int | np.integer) else players)
     if not names:
         raise ValueError("players is empty. Pass at least one.")

@@ -1,14 +1,15 @@
 """A game: players, a utility of their subsets, and a budget for asking it."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from skvalue._typing import Device
 from skvalue.utility.masks import pack
 
 MAX_BITS = 16e9  # of stored subsets: 2 GB
@@ -29,7 +30,7 @@ class Ledger:
     """The utilities found so far. Subsets are drawn again from the seed, so a run can go on from here."""
 
     ends: np.ndarray | None = None
-    scores: dict[Any, list[np.ndarray]] = field(default_factory=dict)
+    scores: dict[Hashable, list[np.ndarray]] = field(default_factory=dict)
     n_fits: int = 0
 
 
@@ -44,8 +45,8 @@ class Game:
     ledger: Ledger = field(default_factory=Ledger)
     deadline: float = np.inf
     is_fast: bool = False
-    device: Any = "cpu"
-    progress: Callable[[int], Any] = int
+    device: Device = "cpu"
+    progress: Callable[[int], object] = int
     describe: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
 
     @property
@@ -83,7 +84,7 @@ class Game:
             yield scores
 
     def collect(
-        self, name: Any, blocks: Blocks, most: float = np.inf, whole: bool = False
+        self, name: Hashable, blocks: Blocks, most: float = np.inf, whole: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """Score a sequence of subsets until the budget, the time or ``most`` runs out; return them with their scores.
 

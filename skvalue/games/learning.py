@@ -1,21 +1,20 @@
 """Values from a learned utility, corrected by its held-out residuals."""
 
-from typing import Any
-
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from skvalue.games.game import Estimate, Game
-from skvalue.utility.learned import DeepSetsSurrogate, IndicatorSurrogate, SizeAwareSurrogate
-from skvalue.utility.learned.base import CrossFit, Surrogate
-from skvalue.utility.learned.sample import Sample
-from skvalue.utility.learned.semivalues import Semivalue
+from skvalue.games.learned import DeepSetsSurrogate, IndicatorSurrogate, SizeAwareSurrogate
+from skvalue.games.learned.base import CrossFit, Surrogate
+from skvalue.games.learned.sample import Sample
+from skvalue.games.learned.semivalues import Semivalue
+from skvalue.games.sampling import all_utilities, sample_sizes
 
 NAMED = {"size_aware": SizeAwareSurrogate, "indicator": IndicatorSurrogate, "deep_sets": DeepSetsSurrogate}
 MIN_SHRUNK_PLAYERS = 20  # with fewer, the scatter of the values says too little about their noise
 
 
-def make_surrogate(surrogate: Any, n_players: int) -> Surrogate:
+def make_surrogate(surrogate: str | BaseEstimator, n_players: int) -> Surrogate:
     """Return a surrogate from its name, an instance or a bare regressor."""
     if isinstance(surrogate, str):
         made: Surrogate = NAMED[surrogate]()
@@ -79,3 +78,13 @@ def learned_values(game: Game, sample: Sample, surrogate: Surrogate, semivalue: 
         own = clone(surrogate).fit(sample, game).values(semivalue)[0]
         values, variance = own - own.mean(), variance + (own - own.mean() - values) ** 2
     return Estimate(values + level, variance + level_variance, len(sample), fit.score(sample))
+
+
+def exact_values(game: Game, semivalue: Semivalue) -> Estimate | None:
+    """The values from every subset, if the budget allows."""
+    utilities = all_utilities(game)
+    return None if utilities is None else Estimate(semivalue.exact(utilities), np.zeros(game.n_players), len(utilities))
+
+
+def values_by_surrogate(game: Game, semivalue: Semivalue, surrogate: Surrogate) -> Estimate:
+    return learned_values(game, sample_sizes(game, semivalue), surrogate, semivalue, correct=True)

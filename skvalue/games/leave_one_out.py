@@ -1,17 +1,15 @@
 """Leave-one-out values."""
 
 import time
-from typing import Any, ClassVar
 
 import numpy as np
 from joblib import effective_n_jobs
 
-from skvalue.audit import LabelAuditor
 from skvalue.games.base import SampledGame
 from skvalue.games.game import Estimate, Game
 from skvalue.games.sampling import block_size
+from skvalue.runtime.parallel import workers
 from skvalue.utility.masks import pack
-from skvalue.utility.parallel import workers
 
 MAX_CELLS = 1e9  # fits times rows
 MAX_SECONDS = 3600.0  # unless max_time allows more
@@ -25,12 +23,69 @@ class LeaveOneOut(SampledGame):
 
     Parameters
     ----------
+    estimator : estimator, default=None
+        The model whose score is shared out. Plain ``LogisticRegression`` and ``Ridge`` are solved in batches, as is the
+        built-in predictor that None stands for: a linear model with a few kernel features. Any other is refitted
+        through joblib.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is accuracy or R² for your own estimator. For the built-in one it is the Brier
+        score, or R² on a target whose tails are pulled in, so that a few extreme rows do not decide every value.
     max_fits : int, default=None
         Refuse to start if more fits are needed.
     max_time : float, default=None
         Refuse to go on if the first fit shows that more seconds are needed. None is an hour.
-    estimator, scoring, warm_start, auditor, cv, task, n_jobs, device, random_state, verbose
-        As in :class:`~skvalue.games.base.SampledGame`.
+    warm_start : bool, default=False
+        Keep the fits of the last run, finished or interrupted, if the data, ``estimator`` and ``scoring`` are the same.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the flags come from the values alone.
+    cv : int, splitter or iterable of splits, default=None
+        The folds to cross-fit over when there are no trusted or validation rows. None is five stratified folds.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimator``, else y.
+    n_jobs : int, default=None
+        Workers for refits, on any joblib back end. The result does not depend on it.
+    device : str or torch.device, default="cpu"
+        Where batched fits and networks run.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    values_ : ndarray of shape (n_samples,)
+        What each row adds to the score; trusted rows get 0.
+    stderr_ : ndarray of shape (n_samples,)
+        The standard error that sampling leaves in each value; zero where the value is exact.
+    source_values_, source_stderr_ : Series
+        With ``sources``, each source's value and its standard error. Its rows share them equally.
+    full_score_, empty_score_ : float
+        The utility of all the rows, and of none.
+    n_failed_fits_ : int
+        Fits that raised an error. They score as the empty set does.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        Iterations run, and fits of ``estimator`` or the built-in predictor.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     Examples
     --------
@@ -43,42 +98,7 @@ class LeaveOneOut(SampledGame):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        name: rule for name, rule in SampledGame._parameter_constraints.items() if name != "surrogate"
-    }
     _precise = True
-
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        scoring: Any = None,
-        max_fits: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
-        task: str = "auto",
-        n_jobs: int | None = None,
-        device: Any = "cpu",
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        super().__init__(
-            estimator,
-            scoring=scoring,
-            max_fits=max_fits,
-            max_time=max_time,
-            warm_start=warm_start,
-            auditor=auditor,
-            cv=cv,
-            task=task,
-            n_jobs=n_jobs,
-            device=device,
-            random_state=random_state,
-            verbose=verbose,
-        )
-        del self.surrogate
 
     def _budget(self, n_players: list[int], n_rows: int, is_fast: bool) -> int:
         needed = sum(n_players) + len(n_players)

@@ -1,13 +1,13 @@
 """The nearest-neighbour game."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
+from skvalue._typing import Matrix
 from skvalue.data import Problem, Split
 from skvalue.games.knn_formulas import classification_values, regression_values
 from skvalue.utility.masks import unpack
@@ -18,13 +18,13 @@ CHUNK_CELLS = 2**17  # validation rows times training rows held at once; about a
 class Neighbours:
     """The nearest-neighbour game of one split."""
 
-    def __init__(self, problem: Problem, points: Any, split: Split, k: int, original: bool) -> None:
+    def __init__(self, problem: Problem, points: Matrix, split: Split, k: int, original: bool) -> None:
         self.k, self.n_classes, self.original = k, problem.n_classes, original and problem.n_classes > 0
         self.train, self.judges = points[split.train].T, points[split.judges]
         self.train = self.train.tocsr() if sparse.issparse(points) else np.ascontiguousarray(self.train)
         self.norms = row_norms(self.train.T, squared=True) / 2
         self.y, self.wanted = problem.y[split.train], problem.y[split.judges]
-        weights = problem.weights[split.judges] * np.asarray(problem.params_for(split.judges).get("sample_weight", 1))
+        weights = problem.weights[split.judges] * problem.score_weights(split.judges)
         self.shares = weights / weights.sum()
         chance = np.full(len(weights), (not self.original) / max(self.n_classes, 1))
         self.empty = chance if self.n_classes else -((self.y.mean() - self.wanted) ** 2)
@@ -47,7 +47,7 @@ class Neighbours:
         values *= self.shares[chunk, None]
         return np.bincount(order.ravel(), values.ravel(), len(self.y))
 
-    def source_utility(self, owners: np.ndarray) -> Any:
+    def source_utility(self, owners: np.ndarray) -> Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]]:
         """Return the utility of masks over sources. Only each source's k nearest rows can ever vote."""
         sources, votes = [], []
         for chunk in self.chunks:

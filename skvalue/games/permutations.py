@@ -3,7 +3,7 @@
 import numpy as np
 
 from skvalue.games.game import Estimate, Game
-from skvalue.utility.learned.semivalues import Semivalue
+from skvalue.games.learned.semivalues import Semivalue
 from skvalue.utility.masks import pack
 
 MAX_COARSE_PLAYERS = 20_000  # beyond this, orders that are scored at only some prefixes say nothing about a row

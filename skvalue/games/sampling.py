@@ -3,8 +3,8 @@
 import numpy as np
 
 from skvalue.games.game import Blocks, Game
-from skvalue.utility.learned.sample import Sample
-from skvalue.utility.learned.semivalues import Semivalue
+from skvalue.games.learned.sample import Sample
+from skvalue.games.learned.semivalues import Semivalue
 from skvalue.utility.masks import pack
 
 MAX_EXACT_PLAYERS = 20

@@ -1,15 +1,18 @@
 """Shapley values and Beta Shapley values by permutation sampling."""
 
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
+
+from sklearn.base import BaseEstimator
 
 from skvalue._sklearn import Interval
+from skvalue._typing import CV, Constraints, Device, Scoring, Seed
 from skvalue.audit import LabelAuditor
 from skvalue.base import POSITIVE
-from skvalue.games.base import SemivalueGame
 from skvalue.games.game import Estimate, Game
+from skvalue.games.learned.semivalues import Semivalue
 from skvalue.games.permutations import check_orders, permutation_values
-from skvalue.utility.learned.semivalues import Semivalue
+from skvalue.games.semivalue import SemivalueGame
 
 
 class DataShapley(SemivalueGame):
@@ -20,13 +23,77 @@ class DataShapley(SemivalueGame):
 
     Parameters
     ----------
+    estimator : estimator, default=None
+        The model whose score is shared out. Plain ``LogisticRegression`` and ``Ridge`` are solved in batches, as is the
+        built-in predictor that None stands for: a linear model with a few kernel features. Any other is refitted
+        through joblib.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is accuracy or R² for your own estimator. For the built-in one it is the Brier
+        score, or R² on a target whose tails are pulled in, so that a few extreme rows do not decide every value.
     tolerance : float, default=0.01
-        An order is cut short once eight prefixes in a row score within this share of the full gain from the full
-        set's score. The remaining rows share what is left. Zero never cuts, and so has no bias.
-    estimator, scoring, surrogate, max_fits, max_time, warm_start
-        As in :class:`~skvalue.games.base.SampledGame`.
-    auditor, cv, task, n_jobs, device, random_state, verbose
-        As in :class:`~skvalue.games.base.SampledGame`.
+        An order is cut short once eight prefixes in a row score within this share of the full gain from the full set's
+        score. The remaining rows share what is left. Zero never cuts, and so has no bias.
+    surrogate : {"size_aware", "indicator", "deep_sets"}, surrogate or regressor, default=None
+        Learn the utility with this model. A bare regressor sees subsets as indicator vectors.
+    max_fits : int, default=None
+        The most fits of ``estimator``, over all workers and folds. If every subset fits in it, values are exact. None
+        is 2,000 for a batched model and 500 for another, and less on large data.
+    max_time : float, default=None
+        Seconds after which no further fits start. The values use the fits made so far.
+    warm_start : bool, default=False
+        Keep the fits of the last run, finished or interrupted, if the data, ``estimator`` and ``scoring`` are the same.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the flags come from the values alone.
+    cv : int, splitter or iterable of splits, default=None
+        The folds to cross-fit over when there are no trusted or validation rows. None is five stratified folds.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimator``, else y.
+    n_jobs : int, default=None
+        Workers for refits, on any joblib back end. The result does not depend on it.
+    device : str or torch.device, default="cpu"
+        Where batched fits and networks run.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    values_ : ndarray of shape (n_samples,)
+        What each row adds to the score; trusted rows get 0.
+    stderr_ : ndarray of shape (n_samples,)
+        The standard error that sampling leaves in each value; zero where the value is exact.
+    source_values_, source_stderr_ : Series
+        With ``sources``, each source's value and its standard error. Its rows share them equally.
+    full_score_, empty_score_ : float
+        The utility of all the rows, and of none.
+    n_failed_fits_ : int
+        Fits that raised an error. They score as the empty set does.
+    surrogate_score_ : float
+        Where a surrogate was used, its R² on subsets that it had not seen.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        Iterations run, and fits of ``estimator`` or the built-in predictor.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     References
     ----------
@@ -43,27 +110,27 @@ class DataShapley(SemivalueGame):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **SemivalueGame._parameter_constraints,
         "tolerance": [Interval(Real, 0, 1, closed="left")],
     }
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
-        scoring: Any = None,
+        scoring: Scoring = None,
         tolerance: float = 0.01,
-        surrogate: Any = None,
+        surrogate: str | BaseEstimator | None = None,
         max_fits: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
         auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
         n_jobs: int | None = None,
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device = "cpu",
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         super().__init__(
@@ -98,14 +165,79 @@ class BetaShapley(DataShapley):
 
     Parameters
     ----------
+    estimator : estimator, default=None
+        The model whose score is shared out. Plain ``LogisticRegression`` and ``Ridge`` are solved in batches, as is the
+        built-in predictor that None stands for: a linear model with a few kernel features. Any other is refitted
+        through joblib.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is accuracy or R² for your own estimator. For the built-in one it is the Brier
+        score, or R² on a target whose tails are pulled in, so that a few extreme rows do not decide every value.
     alpha, beta : float, default=16 and 1
         The sizes of subsets are weighted by a Beta(``beta``, ``alpha``) distribution. (1, 1) is the Shapley value.
     tolerance : float, default=0.01
-        As in :class:`DataShapley`.
-    estimator, scoring, surrogate, max_fits, max_time, warm_start
-        As in :class:`~skvalue.games.base.SampledGame`.
-    auditor, cv, task, n_jobs, device, random_state, verbose
-        As in :class:`~skvalue.games.base.SampledGame`.
+        An order is cut short once eight prefixes in a row score within this share of the full gain from the full set's
+        score. The remaining rows share what is left. Zero never cuts, and so has no bias.
+    surrogate : {"size_aware", "indicator", "deep_sets"}, surrogate or regressor, default=None
+        Learn the utility with this model. A bare regressor sees subsets as indicator vectors.
+    max_fits : int, default=None
+        The most fits of ``estimator``, over all workers and folds. If every subset fits in it, values are exact. None
+        is 2,000 for a batched model and 500 for another, and less on large data.
+    max_time : float, default=None
+        Seconds after which no further fits start. The values use the fits made so far.
+    warm_start : bool, default=False
+        Keep the fits of the last run, finished or interrupted, if the data, ``estimator`` and ``scoring`` are the same.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the flags come from the values alone.
+    cv : int, splitter or iterable of splits, default=None
+        The folds to cross-fit over when there are no trusted or validation rows. None is five stratified folds.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimator``, else y.
+    n_jobs : int, default=None
+        Workers for refits, on any joblib back end. The result does not depend on it.
+    device : str or torch.device, default="cpu"
+        Where batched fits and networks run.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    values_ : ndarray of shape (n_samples,)
+        What each row adds to the score; trusted rows get 0.
+    stderr_ : ndarray of shape (n_samples,)
+        The standard error that sampling leaves in each value; zero where the value is exact.
+    source_values_, source_stderr_ : Series
+        With ``sources``, each source's value and its standard error. Its rows share them equally.
+    full_score_, empty_score_ : float
+        The utility of all the rows, and of none.
+    n_failed_fits_ : int
+        Fits that raised an error. They score as the empty set does.
+    surrogate_score_ : float
+        Where a surrogate was used, its R² on subsets that it had not seen.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        Iterations run, and fits of ``estimator`` or the built-in predictor.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     References
     ----------
@@ -122,7 +254,7 @@ class BetaShapley(DataShapley):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **DataShapley._parameter_constraints,
         "alpha": [POSITIVE],
         "beta": [POSITIVE],
@@ -130,22 +262,22 @@ class BetaShapley(DataShapley):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
-        scoring: Any = None,
+        scoring: Scoring = None,
         alpha: float = 16.0,
         beta: float = 1.0,
         tolerance: float = 0.01,
-        surrogate: Any = None,
+        surrogate: str | BaseEstimator | None = None,
         max_fits: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
         auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
         n_jobs: int | None = None,
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device = "cpu",
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         super().__init__(

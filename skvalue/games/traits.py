@@ -68,7 +68,7 @@ def describe_rows(problem: Problem, utility: BatchedUtility, split: Split) -> tu
 def landmarks(problem: Problem) -> Landmarks | None:
     """The kernel features of the games' built-in predictor. Sparse rows are wide enough without."""
     rows = sample(problem.pool, min(MAX_LANDMARKS, len(problem.pool) // 20), problem.seed)
-    if sparse.issparse(problem.features) or len(rows) < 8:
+    if sparse.issparse(problem.encoding.features) or len(rows) < 8:
         return None
     metric = learn_metric(problem.embedding, problem.codec.matrix(problem.y), np.sign(problem.weights), problem.seed)
     return Landmarks(problem.embedding[rows], metric)

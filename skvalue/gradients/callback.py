@@ -1,17 +1,21 @@
 """The skorch callback that chooses checkpoints while a network trains."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sized
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from skorch import NeuralNetClassifier
+from skorch import NeuralNet, NeuralNetClassifier
 from skorch.callbacks import Callback
 from torch import Tensor
 
+from skvalue._typing import Column, Matrix, Table
+from skvalue.adapters.batches import Batch
+from skvalue.adapters.nets import net_input, net_targets
 from skvalue.gradients.products import Gradients, RowLoss
 from skvalue.gradients.pursuit import fit_atoms, least_useful, published_eviction
-from skvalue.utility.nets import net_input, net_targets, unweighted
+from skvalue.runtime.state import Versioned
 
 CANDIDATES_A_SLOT = 4  # each candidate costs a validation pass
 
@@ -25,13 +29,13 @@ class Checkpoint(NamedTuple):
     batch: tuple[Tensor, Tensor]
 
 
-def row_loss(net: Any) -> RowLoss:
+def row_loss(net: NeuralNet) -> RowLoss:
     return RowLoss(
         net.criterion_, isinstance(net, NeuralNetClassifier) and isinstance(net.criterion_, torch.nn.NLLLoss)
     )
 
 
-class CheckpointSelector(Callback):
+class CheckpointSelector(Versioned, Callback):
     """Keep the few training steps that best explain how the loss of each validation row has fallen.
 
     At each candidate step, the product of the batch's gradient with each validation row's gradient is an atom. The
@@ -42,6 +46,7 @@ class CheckpointSelector(Callback):
     X_val, y_val : arrays
         Validation rows as the module takes them. Use many more than ``n_checkpoints``.
     n_checkpoints : int, default=10
+        How many steps to keep.
     rule : {"residual", "published", "even"}, default="residual"
         "residual" keeps whichever atoms leave the least residual, with weights of zero or more. "published" is the
         authors' signed swap test with free weights. "even" keeps evenly spaced steps, for comparison.
@@ -79,8 +84,8 @@ class CheckpointSelector(Callback):
 
     def __init__(
         self,
-        X_val: Any,
-        y_val: Any,
+        X_val: Table,
+        y_val: Column,
         n_checkpoints: int = 10,
         rule: str = "residual",
         second_order: bool = False,
@@ -104,12 +109,14 @@ class CheckpointSelector(Callback):
         self.step_ = 0
         return self
 
-    def on_train_begin(self, net: Any, X: Any = None, y: Any = None, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, net: NeuralNet, X: Matrix | None = None, y: Column | None = None, **kwargs: object
+    ) -> None:
         self.held_ = net_input(self.X_val), net_targets(net, np.asarray(self.y_val))
         self.gradients_ = Gradients(net.module_, row_loss(net), self.layers, self.held_[0][:2])
         self.candidates_: set[int] = set()
 
-    def on_epoch_begin(self, net: Any, dataset_train: Any = None, **kwargs: Any) -> None:
+    def on_epoch_begin(self, net: NeuralNet, dataset_train: Sized, **kwargs: object) -> None:
         if self.candidates_:
             return
         size = net.get_params_for("iterator_train").get("batch_size", net.batch_size)
@@ -120,9 +127,9 @@ class CheckpointSelector(Callback):
             steps = n_steps * np.linspace(0, 1, CANDIDATES_A_SLOT * self.n_checkpoints, endpoint=False) ** 2
         self.candidates_ = set((self.step_ + steps.astype(int)).tolist())
 
-    def on_batch_begin(self, net: Any, batch: Any = None, training: bool = False, **kwargs: Any) -> None:
+    def on_batch_begin(self, net: NeuralNet, batch: Batch, training: bool = False, **kwargs: object) -> None:
         if training and self.step_ in self.candidates_:
-            self._offer(net, unweighted(batch[0]), batch[1])
+            self._offer(net, *batch)
         self.step_ += training
 
     def _fall(self, losses: Tensor) -> np.ndarray:
@@ -139,7 +146,7 @@ class CheckpointSelector(Callback):
         norms = np.linalg.norm(self.features_, axis=1) + 1e-300
         return np.array(self.features_) / norms[:, None], norms
 
-    def _offer(self, net: Any, X: Tensor, y: Tensor) -> None:
+    def _offer(self, net: NeuralNet, X: Tensor, y: Tensor) -> None:
         losses, products, _ = self.gradients_.products(*self.held_, self.gradients_.direction(X, y)[None])
         fall, feature = self._fall(losses), products[:, 0].cpu().double().numpy()
         self.features_.append(feature + feature**2 / 2 * self.second_order)
@@ -153,7 +160,7 @@ class CheckpointSelector(Callback):
         rate = float(net.optimizer_.param_groups[0]["lr"])
         self.checkpoints_.append(Checkpoint(self.step_, rate, state, (X.to("cpu", copy=True), y.to("cpu", copy=True))))
 
-    def on_train_end(self, net: Any, X: Any = None, y: Any = None, **kwargs: Any) -> None:
+    def on_train_end(self, net: NeuralNet, X: Matrix | None = None, y: Column | None = None, **kwargs: object) -> None:
         fall, (atoms, norms) = self._fall(self.gradients_.factors(*self.held_)[0]), self._atoms()
         coefficients, residual = fit_atoms(atoms, fall, signed=self.rule == "published")
         self.weights_, self.residual_ = coefficients / norms, residual / (float(np.linalg.norm(fall)) or 1.0)

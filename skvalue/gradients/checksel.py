@@ -1,15 +1,23 @@
 """CheckSel."""
 
-from copy import copy
+from dataclasses import replace
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from skvalue._sklearn import Interval, StrOptions
+from skvalue._typing import CV, Constraints, Device, Matrix, Seed
 from skvalue.audit import LabelAuditor
 from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
+from skvalue.gradients.callback import CheckpointSelector
+from skvalue.gradients.course import Course, Perturbation, Roles
+from skvalue.gradients.objectives import Objective
+from skvalue.gradients.reader import Network
+from skvalue.gradients.simsel import contributions, diverse_subset, side_by_side, steer
+from skvalue.gradients.trajectory import Trajectory
+from skvalue.gradients.values import CheckSelMeter
 from skvalue.selection.base import Subsampler
 from skvalue.weighting.harm import weigh_values
 
@@ -26,20 +34,23 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
 
     Parameters
     ----------
+    estimator : torch module or skorch net, default=None
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
+        end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
     subset_size : float or int, default=0.2
         A share or a count of the untrusted rows. Trusted rows come on top.
     selection : {"refined", "simsel", "contributions", "top"}, default="refined"
         "simsel" covers each class by facility location on the features and the network's hidden features. "refined"
         covers a quarter of the subset so, and adds the rows that most help a kernel model to predict all the others.
-        "contributions" is the authors' SimSel, on the cosine of the rows' contributions to the validation losses.
-        "top" is their plain choice of the highest values, which ignores class shares and trains poor models.
+        "contributions" is the authors' SimSel, on the cosine of the rows' contributions to the validation losses. "top"
+        is their plain choice of the highest values, which ignores class shares and trains poor models.
     drop_harmful : bool, default=True
         Leave out the flagged rows. False is the published form.
     checkpoint_rule : {"residual", "published", "even"}, default="residual"
         The ``rule`` of :class:`CheckpointSelector`.
     centre : bool, default=True
-        Mostly remove from the last layer's products the part that all rows of a class share, which swings from step
-        to step and hides wrong labels. False is the published form.
+        Mostly remove from the last layer's products the part that all rows of a class share, which swings from step to
+        step and hides wrong labels. False is the published form.
     error_penalty : float, default=None
         Lower each value by the row's own squared error at the checkpoints, over the median row's, scaled to this many
         times the spread of the products. None is 2. It is the published 0 under a domain shift, where the rows of the
@@ -48,17 +59,70 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         Add half the square of each gradient product, as the authors do. It hides wrong labels.
     assignment : {"all", "neighbour"}, default="all"
         Value each row at all checkpoints; or, as the authors do, at that of its nearest row in a checkpoint's batch.
-    estimator, objective, perturbation, layers, n_checkpoints, max_iter
-        As in :class:`~skvalue.gradients.base.GradientValuator`.
-    auditor, cv, task, device, random_state, verbose
-        As in :class:`~skvalue.gradients.base.GradientValuator`.
+    objective : {"loss", "robustness", "fairness"}, dict or callable, default="loss"
+        What rows should lower on the validation rows: their loss; their loss when perturbed; the equalised-odds gap
+        between the groups in ``score_params["sensitive_features"]``; a dict of these with weights; or a differentiable
+        ``objective(outputs, y, **score_params)`` of tensors.
+    perturbation : float or callable, default=None
+        For robustness: Gaussian noise of this many standard deviations (None is 0.5), or a function that takes rows of
+        X and returns them perturbed.
+    layers : {"last", "all"}, default="last"
+        Whose gradients to use. The last layer costs one inference pass a checkpoint, and all layers about five.
+    n_checkpoints : int, default=10
+        How many states of the network are kept, at which the rows are valued.
+    max_iter : int, default=None
+        Epochs. None is a skorch net's own ``max_epochs``, or else about 600 steps.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the flags come from the values alone.
+    cv : int, splitter or iterable of splits, default=None
+        With no trusted or validation rows, its last fold is kept from the network and judges the other rows. None is
+        five stratified folds.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimator``, else y.
+    device : str or torch.device, default="cpu"
+        Where the network is trained and read.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Show a progress bar.
 
     Attributes
     ----------
-    checkpoints_ : list of Checkpoint
-    checkpoint_weights_ : ndarray
+    values_ : ndarray of shape (n_samples,)
+        The value of each row; higher is more helpful. Trusted rows get the top value.
     residual_ : float
         The share of the fall in the validation rows' losses, as a norm, that the checkpoints leave unexplained.
+    net_ : skorch.NeuralNet
+        The trained network, on the CPU.
+    checkpoints_ : list of Checkpoint
+        Each has the ``step``, ``learning_rate``, ``state`` and ``batch`` of one training step.
+    checkpoint_weights_ : ndarray
+        What each checkpoint counts for.
+    loss_curve_ : Series
+        The validation loss by training step.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        The epochs of a training run, and the number of runs.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     References
     ----------
@@ -76,7 +140,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
     (180, True)
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **GradientValuator._parameter_constraints,
         **Subsampler._parameter_constraints,
         "selection": [StrOptions({"refined", "simsel", "contributions", "top"})],
@@ -86,12 +150,11 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         "second_order": ["boolean"],
         "assignment": [StrOptions({"all", "neighbour"})],
     }
-    error_penalty: float | None = 0.0  # these three are what a fit stored by 0.1.0 means
-    _error_price = _free_error = 0.0
+    _meter: CheckSelMeter
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Network | None = None,
         *,
         subset_size: float = 0.2,
         selection: str = "refined",
@@ -101,16 +164,16 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         error_penalty: float | None = None,
         second_order: bool = False,
         assignment: str = "all",
-        objective: Any = "loss",
-        perturbation: Any = None,
+        objective: Objective = "loss",
+        perturbation: Perturbation = None,
         layers: str = "last",
         n_checkpoints: int = 10,
         max_iter: int | None = None,
         auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device = "cpu",
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.estimator = estimator
@@ -134,74 +197,58 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _selector(self, X: Any, y: np.ndarray) -> Any:
-        from skvalue.gradients.callback import CheckpointSelector
+    def _select_checkpoints(self, course: Course, roles: Roles) -> Trajectory:
+        settings = self.n_checkpoints, self.checkpoint_rule, self.second_order, self.layers
+        selector = CheckpointSelector(*course.watched(roles.panels[0]), *settings)
+        trajectory, self.residual_ = self._train(course, roles.train, selector), selector.residual_
+        if selector.weights_.any():  # if training explained nothing, as on random labels, the checkpoints count alike
+            self.checkpoint_weights_ = selector.weights_
+        return replace(trajectory, weights=self.checkpoint_weights_)
 
-        return CheckpointSelector(X, y, self.n_checkpoints, self.checkpoint_rule, self.second_order, self.layers)
+    def _penalty(self, problem: Problem) -> float:
+        if self.error_penalty is not None:
+            return self.error_penalty
+        is_default = self.objective == "loss" and self.centre and not self.second_order and self.assignment == "all"
+        return ERROR_PENALTY * (is_default and not (problem.audit and problem.audit.shifted))
 
-    def _checkpoint_weights(self, selector: Any) -> np.ndarray:
-        self.residual_ = selector.residual_
-        # If training explained nothing, as on random labels, the checkpoints count alike.
-        return selector.weights_ if selector.weights_.any() else super()._checkpoint_weights(selector)
-
-    def _directions(self, panels: list[Any]) -> list[Any]:
-        directions, judges = super()._directions(panels), self._judges
-        if not self.centre or self.layers != "last":
-            return directions
-        return list(self._trajectory.each(self._device(), lambda at, j: at.centred(directions[j], judges.X, judges.y)))
-
-    def _terms(self, X: Any, y: np.ndarray, directions: list[Any]) -> list[np.ndarray]:
-        from skvalue.gradients.values import value_terms
-
+    def _meter_for(self, problem: Problem, trajectory: Trajectory, roles: Roles) -> CheckSelMeter:
         batches = [checkpoint.batch for checkpoint in self.checkpoints_] if self.assignment == "neighbour" else None
-        judges = self._judges if self.second_order else None
-        return np.hsplit(value_terms(self._trajectory, X, y, directions, batches, judges, self._device()), [-1])
+        form = self.centre and self.layers == "last", self.second_order, batches, self._penalty(problem)
+        return CheckSelMeter(trajectory, roles.panels[0], *form)
 
-    def _charged(self, products: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        return products - self._error_price * (errors - self._free_error)
+    def _value(self, problem: Problem) -> np.ndarray:
+        roles = Roles(course := self._course(problem))
+        return self._read_off(course, self._meter_for(problem, self._select_checkpoints(course, roles), roles), roles)
 
-    def _measure(self, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
-        return self._charged(*self._terms(X, y, directions))
-
-    def _measure_pool(self, problem: Problem, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
-        (products, errors), penalty = self._terms(X, y, directions), self.error_penalty
-        if penalty is None:
-            is_default = self.objective == "loss" and self.centre and not self.second_order and self.assignment == "all"
-            penalty = ERROR_PENALTY * (is_default and not (problem.audit and problem.audit.shifted))
-        self._error_price, self._free_error = (
-            penalty * products[:, 0].std() / (errors.std() or np.inf),
-            np.median(errors),
-        )
-        return self._charged(products, errors)
-
-    def _value_new(self, problem: Problem) -> np.ndarray:
-        return GradientValuator._value_new(copy(self), problem)  # a copy, as these rows set a price of their own
-
-    def _hidden(self, X: Any, y: np.ndarray) -> np.ndarray:
-        with self._trajectory.on(self._device()) as gradients:
-            if X.ndim > 2:  # these features will judge the labels, so they must not have memorised them
-                fall = self.loss_curve_.iloc[0] - self.loss_curve_
-                learned = [c.state for c in self.checkpoints_ if fall[c.step] >= LEARNED_SHARE * fall.max()]
-                gradients.module.load_state_dict(learned[0] if learned else self._trajectory.final)
-            return gradients.hidden(X, y)
+    def _hidden(self, trajectory: Trajectory, X: Matrix, y: np.ndarray) -> np.ndarray:
+        gradients = trajectory.on(self._device())
+        if X.ndim > 2:  # these features will judge the labels, so they must not have memorised them
+            fall = self.loss_curve_.iloc[0] - self.loss_curve_
+            learned = [c.state for c in self.checkpoints_ if fall[c.step] >= LEARNED_SHARE * fall.max()]
+            gradients.module.load_state_dict(learned[0] if learned else trajectory.final)
+        return gradients.hidden(X, y)
 
     def _has_images(self, problem: Problem) -> bool:
         """Images and sequences are audited as the network sees them, since their raw numbers say little of labels."""
-        return self.estimator is not None and problem.arrays.ndim > 2
-
-    def _seen(self, problem: Problem) -> Problem:
-        return problem.seen_through(self._hidden(*self._read_problem(problem)))
+        return self.estimator is not None and getattr(problem.X, "ndim", 2) > 2
 
     def _appraise(self, problem: Problem) -> tuple[Problem, np.ndarray]:
         if not self._has_images(problem):
             return super()._appraise(problem)
-        learned = self._learn(problem)
-        problem = self._audited(self._seen(problem))
-        return problem, self._pool_values(problem, *learned)
+        roles = Roles(course := self._course(problem))
+        trajectory = self._select_checkpoints(course, roles)
+        problem = self._audited(problem.seen_through(self._hidden(trajectory, course.X, course.y)))
+        return problem, self._read_off(course, self._meter_for(problem, trajectory, roles), roles)
 
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
-        problem = self._in_own_terms(self._consult(self._seen(problem) if self._has_images(problem) else problem)[1])
-        return problem, self._value_new(problem)
+        course, device, pool = self._new_course(problem), self._device(), problem.pool
+        aim = self._meter.directions([course.panel(problem.reference)], device) if len(problem.reference) else self._aim
+        if self._has_images(problem):
+            problem = self._consult(problem.seen_through(self._hidden(self._meter.trajectory, course.X, course.y)))[1]
+        else:
+            problem = course.problem.with_audit(self._consult(problem)[1].audit)
+        meter = replace(self._meter, penalty=self._penalty(problem))
+        return problem, meter.calibrate(course.X[pool], course.y[pool], aim, device)[1][:, 0]
 
     def _harmful(self, problem: Problem, values: np.ndarray) -> np.ndarray:
         if self.objective != "loss":  # a low value is then no sign of a wrong label
@@ -209,39 +256,36 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         return weigh_values(problem, values).flagged
 
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-        from skvalue.gradients.simsel import contributions, diverse_subset, side_by_side, steer
-
         if self.selection == "top":
             return np.argsort(-values, kind="stable")[:size]
-        (X, y), device, kept = self._read_problem(problem), self._device(), np.arange(len(rows))
-        judges = self._panel(problem, problem.reference) if len(problem.reference) else self._judges
-        targets = problem.tamed.codec.matrix(problem.tamed.y)
+        course, device = Course(problem, self._reader, self.objective, self.perturbation), self._device()
+        trajectory, tamed, kept = self._meter.trajectory, problem.tamed(), np.arange(len(rows))
+        judges = course.panel(problem.reference) if len(problem.reference) else self._meter.judges
+        X, y, targets = course.X, course.y, tamed.codec.matrix(tamed.y)
         if set(judges.mix) - {"loss", "robustness"}:
             wanted = targets[rows] if problem.n_classes else y[rows, None]
-            hidden = self._hidden(X[rows], y[rows])
-            kept = steer(self._trajectory, judges, hidden, wanted, values, problem.strata[rows], size, device)
+            hidden = self._hidden(trajectory, X[rows], y[rows])
+            kept = steer(trajectory, judges, hidden, wanted, values, problem.folds.strata[rows], size, device)
             rows = rows[kept]
-        points, judged = self._points(problem, rows, judges.mix.get("robustness", 0) / sum(judges.mix.values()))
+        points, judged = self._points(course, rows, judges.mix.get("robustness", 0) / sum(judges.mix.values()))
 
         def covered(some: np.ndarray) -> np.ndarray:
             if self.selection == "contributions":
-                return contributions(self._trajectory, X[rows[some]], y[rows[some]], judges, device)
-            return (
-                points[some] if X.ndim > 2 else side_by_side(points[some], self._hidden(X[rows[some]], y[rows[some]]))
-            )
+                return contributions(trajectory, X[rows[some]], y[rows[some]], judges, device)
+            if X.ndim > 2:
+                return points[some]
+            return side_by_side(points[some], self._hidden(trajectory, X[rows[some]], y[rows[some]]))
 
-        labels = targets[rows], problem.strata[rows]
+        labels = targets[rows], problem.folds.strata[rows]
         return kept[diverse_subset(self.selection, covered, points, judged, *labels, size, problem.seed, device)]
 
-    def _points(self, problem: Problem, rows: np.ndarray, perturbed_share: float) -> tuple[np.ndarray, np.ndarray]:
+    def _points(self, course: Course, rows: np.ndarray, perturbed_share: float) -> tuple[np.ndarray, np.ndarray]:
         """Where the rows lie, and where they will be met in use."""
-        (X, y), is_built_in = self._read_problem(problem), self.estimator is None
         if not perturbed_share:
-            points = problem.embedding[rows]
+            points = course.problem.embedding[rows]
             return points, points
-        clean, noisy = X[rows], self._perturbed(problem, rows)
-        if not is_built_in:
-            clean, noisy = self._hidden(clean, y[rows]), self._hidden(noisy, y[rows])
-        return clean, np.where(
-            np.random.default_rng(problem.seed).random((len(rows), 1)) < perturbed_share, noisy, clean
-        )
+        clean, noisy = course.X[rows], course.perturbed(rows)
+        if self.estimator is not None:
+            clean, noisy = (self._hidden(self._meter.trajectory, X, course.y[rows]) for X in (clean, noisy))
+        is_perturbed = np.random.default_rng(course.problem.seed).random((len(rows), 1)) < perturbed_share
+        return clean, np.where(is_perturbed, noisy, clean)

@@ -1,16 +1,36 @@
 """GraNd and EL2N."""
 
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
+from torch import Tensor
 
 from skvalue._sklearn import StrOptions
+from skvalue._typing import CV, Column, Constraints, Device, Matrix, Seed, Table
 from skvalue.audit import LabelAuditor
 from skvalue.base import COUNT
 from skvalue.data import Problem
+from skvalue.evidence.recall import Flagger
 from skvalue.gradients.base import GradientValuator
+from skvalue.gradients.meters import Meter
+from skvalue.gradients.products import Gradients
+from skvalue.gradients.reader import Network
 from skvalue.selection.base import Subsampler
 from skvalue.selection.quotas import top_by_stratum
+
+
+@dataclass(frozen=True)
+class Norms(Meter):
+    """The norm of each row's gradient, or of its error."""
+
+    of_errors: bool
+
+    def measure(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> np.ndarray:
+        def norms(at: Gradients, _: int) -> Tensor:
+            return at.factors(X, y)[2].norm(dim=1) if self.of_errors else at.square_norms(X, y).sqrt()
+
+        return self.trajectory.total(device, norms)[:, None]
 
 
 class GraNdSubsampler(Subsampler, GradientValuator):
@@ -21,6 +41,9 @@ class GraNdSubsampler(Subsampler, GradientValuator):
 
     Parameters
     ----------
+    estimator : torch module or skorch net, default=None
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
+        end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
     subset_size : float or int, default=0.5
         A share or a count of the untrusted rows. Trusted rows come on top.
     criterion : {"grand", "el2n"}, default="grand"
@@ -30,12 +53,60 @@ class GraNdSubsampler(Subsampler, GradientValuator):
     stratify : bool, default=True
         Keep each class, or each decile of a numeric target, at its share. False is the published form.
     drop_harmful : bool, default=True
-        First drop the rows that the auditor flags, which are otherwise the hardest of all, and negate
-        their values. False is the published form.
+        First drop the rows that the auditor flags, which are otherwise the hardest of all, and negate their values.
+        False is the published form.
+    layers : {"last", "all"}, default="last"
+        Whose gradients to use. The last layer costs one inference pass a checkpoint, and all layers about five.
     max_iter : int, default=5
         Epochs of each run.
-    estimator, layers, auditor, cv, task, device, random_state, verbose
-        As in :class:`~skvalue.gradients.base.GradientValuator`.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, which are flagged. Its ``cv``, ``device`` and ``random_state`` follow this estimator's
+        unless they are set. With None, no row is flagged.
+    cv : int, splitter or iterable of splits, default=None
+        How rows are held out from the auditor's experts. None is five stratified folds.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimator``, else y.
+    device : str or torch.device, default="cpu"
+        Where the network is trained and read.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    values_ : ndarray of shape (n_samples,)
+        How hard each row is, negated for the rows that ``drop_harmful`` drops.
+    net_ : skorch.NeuralNet
+        The trained network, on the CPU.
+    checkpoints_ : list of Checkpoint
+        Each has the ``step``, ``learning_rate``, ``state`` and ``batch`` of one training step.
+    checkpoint_weights_ : ndarray
+        What each checkpoint counts for.
+    loss_curve_ : Series
+        The validation loss by training step.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        The epochs of a training run, and the number of runs.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     References
     ----------
@@ -49,7 +120,7 @@ class GraNdSubsampler(Subsampler, GradientValuator):
     100
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **{
             k: v
             for k, v in GradientValuator._parameter_constraints.items()
@@ -63,7 +134,7 @@ class GraNdSubsampler(Subsampler, GradientValuator):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Network | None = None,
         *,
         subset_size: float = 0.5,
         criterion: str = "grand",
@@ -73,10 +144,10 @@ class GraNdSubsampler(Subsampler, GradientValuator):
         layers: str = "last",
         max_iter: int | None = 5,
         auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device = "cpu",
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.estimator = estimator
@@ -94,34 +165,48 @@ class GraNdSubsampler(Subsampler, GradientValuator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _roles(self, problem: Problem) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
-        """The scores need no judges, so every row is trained on; a few rows only trace the loss."""
-        return problem.pool, [problem.pool[:100]], np.zeros(len(problem.y), int)
-
-    def _train(self, problem: Problem, rows: np.ndarray, judges: Any, run: int = 0) -> Any:
-        runs = [GradientValuator._train(self, problem, rows, judges, run) for run in range(self.n_runs)]
-        runs[-1].states, runs[-1].weights = [run.final for run in runs], np.full(self.n_runs, 1 / self.n_runs)
-        return runs[-1]
-
-    def _measure(self, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
-        def norms(at: Any, _: int) -> Any:
-            return at.square_norms(X, y).sqrt() if self.criterion == "grand" else at.factors(X, y)[2].norm(dim=1)
-
-        return self._trajectory.total(self._device(), norms)[:, None]
+    @property
+    def _needs_evidence(self) -> bool:  # type: ignore[override]
+        return self.drop_harmful
 
     def _signed(self, problem: Problem, scores: np.ndarray) -> np.ndarray:
         return np.where(self._harmful(problem, scores) & self.drop_harmful, -scores, scores)
 
     def _value(self, problem: Problem) -> np.ndarray:
-        scores, self.n_fits_ = GradientValuator._value(self, problem), self.n_runs
-        return self._signed(problem, scores)
+        # The scores need no judges, so every row is trained on; a few rows only trace the loss.
+        course, pool = self._course(problem), problem.pool
+        watched = course.panel(pool[:100])
+        runs = [self._train(course, pool, self._evenly(course, watched, 1), run=run) for run in range(self.n_runs)]
+        ends = replace(runs[-1], states=[run.final for run in runs], weights=np.full(self.n_runs, 1 / self.n_runs))
+        self._flagger = None
+        if self.auditor_ is not None and self.auditor_._evidence is not None:
+            self._flagger = Flagger(problem, self.auditor_._evidence[0])
+        return self._signed(problem, self._read_off(course, Norms(ends, self.criterion == "el2n"), None))
 
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
-        problem = self._in_own_terms(self._consult(problem)[1])
-        return problem, self._value_new(problem)
+        course, pool = self._new_course(problem), problem.pool
+        problem = course.problem.with_audit(self._consult(problem)[1].audit)
+        return problem, self._signed(
+            problem, self._meter.measure(course.X[pool], course.y[pool], [], self._device())[:, 0]
+        )
 
-    def _value_new(self, problem: Problem) -> np.ndarray:
-        return self._signed(problem, GradientValuator._value_new(self, problem))
+    def value_samples(self, X: Table, y: Column) -> np.ndarray:
+        """Score rows with the trained networks.
+
+        Parameters
+        ----------
+        X : table of length n_samples
+            Rows with the columns seen in :meth:`fit`.
+        y : array-like of shape (n_samples,)
+            Their labels, of the classes seen in :meth:`fit`, or their targets.
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples,)
+            On the scale of ``values_``: with ``drop_harmful``, negated for the rows that the auditor would flag.
+        """
+        scores = super().value_samples(X, y)
+        return scores if self._flagger is None else np.where(self._flagger(X, self._read_new(X, y)[1]), -scores, scores)
 
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-        return top_by_stratum(values, problem.strata[rows] * self.stratify, size)
+        return top_by_stratum(values, problem.folds.strata[rows] * self.stratify, size)

@@ -1,20 +1,47 @@
 """Influence functions."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
+import torch
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
+from torch import Tensor, nn
 
+from skvalue._typing import CV, Constraints, Device, Matrix, Seed
 from skvalue.audit import LabelAuditor
 from skvalue.base import POSITIVE
 from skvalue.data import Problem
 from skvalue.data.rows import sample
 from skvalue.gradients.base import GradientValuator
+from skvalue.gradients.course import Perturbation, Roles
+from skvalue.gradients.meters import Meter
+from skvalue.gradients.objectives import Judges, Objective
+from skvalue.gradients.products import RowLoss
+from skvalue.gradients.reader import Network
+from skvalue.gradients.trajectory import Trajectory
+from skvalue.runtime.seeding import Seeded
+from skvalue.utility.batched import reproducible_penalty
 
 HESSIAN_CELLS = 2**22  # input numbers that the Hessian is estimated from
 DAMPING = {"last": 0.01, "all": 0.3}
 MAX_SOLVER_STEPS = 200
+
+
+@dataclass(frozen=True)
+class InverseHessian(Meter):
+    """Measures along the objective's gradient, solved against the damped Hessian of the loss on some rows."""
+
+    X: Matrix
+    y: np.ndarray
+    damping: Tensor
+
+    def directions(self, panels: list[Judges], device: Device) -> list[Tensor]:
+        slopes, damping = super().directions(panels, device)[0].to(device), self.damping.to(device)
+        hessian = self.trajectory.on(device).hessian(self.X, self.y)
+        return [torch.stack([conjugate_gradients(lambda v: hessian(v) + damping * v, slope) for slope in slopes]).cpu()]
 
 
 class InfluenceFunction(GradientValuator):
@@ -25,13 +52,72 @@ class InfluenceFunction(GradientValuator):
     Parameters
     ----------
     estimator : torch module, skorch net, LogisticRegression or Ridge, default=None
-        As in :class:`~skvalue.gradients.base.GradientValuator`. The two linear models, with their L2 penalty, are
-        fitted to their optimum, where the values match real leave-one-out refits.
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, and must end in a
+        ``torch.nn.Linear`` layer. The two linear models, with their L2 penalty, are fitted to their optimum, where the
+        values match real leave-one-out refits.
     damping : float, default=None
         Added to a network's Hessian, which is not at a minimum. None is 0.01 for the last layer and 0.3 for all, where
         the loss is not convex. A linear model has its own penalty instead.
-    objective, perturbation, layers, max_iter, auditor, cv, task, device, random_state, verbose
-        As in :class:`~skvalue.gradients.base.GradientValuator`.
+    objective : {"loss", "robustness", "fairness"}, dict or callable, default="loss"
+        What rows should lower on the validation rows: their loss; their loss when perturbed; the equalised-odds gap
+        between the groups in ``score_params["sensitive_features"]``; a dict of these with weights; or a differentiable
+        ``objective(outputs, y, **score_params)`` of tensors.
+    perturbation : float or callable, default=None
+        For robustness: Gaussian noise of this many standard deviations (None is 0.5), or a function that takes rows of
+        X and returns them perturbed.
+    layers : {"last", "all"}, default="last"
+        Whose gradients to use. The last layer costs one inference pass a checkpoint, and all layers about five.
+    max_iter : int, default=None
+        Epochs. None is a skorch net's own ``max_epochs``, or else about 600 steps.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the flags come from the values alone.
+    cv : int, splitter or iterable of splits, default=None
+        With no trusted or validation rows, its last fold is kept from the network and judges the other rows. None is
+        five stratified folds.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimator``, else y.
+    device : str or torch.device, default="cpu"
+        Where the network is trained and read.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    values_ : ndarray of shape (n_samples,)
+        The value of each row; higher is more helpful. Trusted rows get the top value.
+    net_ : skorch.NeuralNet
+        The trained network, on the CPU.
+    checkpoints_ : list of Checkpoint
+        Each has the ``step``, ``learning_rate``, ``state`` and ``batch`` of one training step.
+    checkpoint_weights_ : ndarray
+        What each checkpoint counts for.
+    loss_curve_ : Series
+        The validation loss by training step.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        The epochs of a training run, and the number of runs.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     References
     ----------
@@ -48,25 +134,25 @@ class InfluenceFunction(GradientValuator):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **{k: v for k, v in GradientValuator._parameter_constraints.items() if k not in ("n_checkpoints",)},
         "damping": [POSITIVE, None],
     }
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Network | LogisticRegression | Ridge | None = None,
         *,
         damping: float | None = None,
-        objective: Any = "loss",
-        perturbation: Any = None,
+        objective: Objective = "loss",
+        perturbation: Perturbation = None,
         layers: str = "last",
         max_iter: int | None = None,
         auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device = "cpu",
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.estimator = estimator
@@ -82,36 +168,29 @@ class InfluenceFunction(GradientValuator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _train(self, problem: Problem, rows: np.ndarray, judges: Any, run: int = 0) -> Any:
-        from skvalue.gradients.trajectory import Trajectory
-
-        X, y = self._read_problem(problem)
-        curved = sample(rows, max(HESSIAN_CELLS // int(np.prod(X.shape[1:])), 256), problem.seed)
-        self._curved, total = (X[curved], y[curved]), problem.weights[rows].sum()
+    def _value(self, problem: Problem) -> np.ndarray:
+        roles = Roles(course := self._course(problem))
+        X, y, rows = course.X, course.y, roles.train
         if isinstance(self.estimator, LogisticRegression | Ridge):
-            module, loss, self._damping = self._fit_linear(problem, rows)
+            module, loss, damping = self._fit_linear(problem, rows)
         else:
-            gradients, self._damping = super()._train(problem, rows, judges).gradients, None
-            module, loss = gradients.module, gradients.loss
-        return Trajectory(module, loss, self.layers, X[:2], [], np.array([1 / total]))
+            gradients = self._train(course, rows, self._evenly(course, roles.panels[0], 1)).gradients
+            module, loss, damping = gradients.module, gradients.loss, torch.tensor(self.damping or DAMPING[self.layers])
+        optimum = Trajectory.of(module, loss, self.layers, X[:2], [], np.array([1 / problem.weights[rows].sum()]))
+        curved = sample(rows, max(HESSIAN_CELLS // int(np.prod(X.shape[1:])), 256), problem.seed)
+        return self._read_off(course, InverseHessian(optimum, X[curved], y[curved], damping), roles)
 
-    def _fit_linear(self, problem: Problem, rows: np.ndarray) -> tuple[Any, Any, Any]:
+    def _fit_linear(self, problem: Problem, rows: np.ndarray) -> tuple[nn.Module, RowLoss, Tensor]:
         """Return the fitted model as a module, its loss, and the curvature that its penalty adds to each parameter."""
-        import torch
-
-        from skvalue.gradients.products import RowLoss
-        from skvalue.utility.batched import reproducible_penalty
-        from skvalue.utility.nets import seeded
-
         penalty = reproducible_penalty(self.estimator, problem)
         if penalty is None or (problem.n_classes and len(np.unique(problem.y[rows])) < problem.n_classes):
             raise ValueError("estimator needs a plain L2 penalty, a default solver and training rows of every class.")
-        model = clone(self.estimator).fit(problem.numbers[rows], problem.y[rows], problem.weights[rows])
-        self.n_iter_, slopes = 1, np.atleast_2d(model.coef_)
+        model = clone(self.estimator).fit(problem.inputs.numbers[rows], problem.y[rows], problem.weights[rows])
+        self.n_iter_, self.n_fits_, slopes = 1, 1, np.atleast_2d(model.coef_)
         intercepts = np.broadcast_to(model.intercept_, len(slopes))
         if problem.n_classes == 2:  # one logit is a softmax of two opposite halves, at twice the penalty
             slopes, intercepts = np.vstack([-slopes, slopes]) / 2, np.r_[-intercepts, intercepts] / 2
-        with seeded(0):
+        with Seeded(0):
             module = torch.nn.Linear(slopes.shape[1], len(slopes), bias=model.fit_intercept)
         for parameter, solved in zip(module.parameters(), (slopes, intercepts), strict=False):
             parameter.data = torch.tensor(solved).float()
@@ -120,18 +199,8 @@ class InfluenceFunction(GradientValuator):
         criterion = torch.nn.CrossEntropyLoss() if problem.n_classes else torch.nn.MSELoss()
         return module, RowLoss(criterion), torch.tensor(damping).float()
 
-    def _directions(self, panels: list[Any]) -> list[Any]:
-        import torch
 
-        slopes = super()._directions(panels)[0]
-        with self._trajectory.on(self._device()) as gradients:
-            hessian, device = gradients.hessian(*self._curved), gradients.device
-            damping = self.damping or DAMPING[self.layers] if self._damping is None else self._damping.to(device)
-            solved = [conjugate_gradients(lambda v: hessian(v) + damping * v, slope) for slope in slopes.to(device)]
-        return [torch.stack(solved).cpu()]
-
-
-def conjugate_gradients(product: Any, target: Any) -> Any:
+def conjugate_gradients(product: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
     """Solve ``product(x) = target``, stopping where the curvature is not positive."""
     solution, residual, direction = target * 0, target, target
     for step in range(MAX_SOLVER_STEPS):

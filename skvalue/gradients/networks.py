@@ -1,24 +1,29 @@
 """The network of a gradient method: the built-in one, or the user's module or skorch net."""
 
 from copy import deepcopy
-from typing import Any
 
 import numpy as np
 import torch
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import Callback
+from skorch.dataset import Dataset
 from torch import nn
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
-from skvalue.utility.nets import Batches, dense_tensor, fit_net, perceptron, untrained
+from skvalue._typing import Device, Matrix
+from skvalue.adapters.batches import dense_tensor
+from skvalue.adapters.nets import fit_net, perceptron, untrained
+from skvalue.gradients.reader import Network
 
 WIDTHS = 128, 64
 LEARNING_RATE = 3e-3
 STEPS, MAX_EPOCHS = 600, 25  # the default run; training much longer memorises the wrong labels
 
 
-def make_net(estimator: Any, X: Any, n_rows: int, n_classes: int, max_iter: int | None, device: Any) -> NeuralNet:
+def make_net(
+    estimator: Network | None, X: Matrix, n_rows: int, n_classes: int, max_iter: int | None, device: Device
+) -> NeuralNet:
     """Return an unfitted net for inputs like X. A user's net keeps its settings, but shuffles and is silent."""
     if isinstance(estimator, NeuralNet):
         net = untrained(estimator)
@@ -37,14 +42,20 @@ def make_net(estimator: Any, X: Any, n_rows: int, n_classes: int, max_iter: int 
             net = NeuralNetClassifier(module, criterion=_criterion(module, X), **settings)
         else:
             net = NeuralNetRegressor(module, **settings)
-    if net.iterator_train is DataLoader and not net.callbacks:
-        net.set_params(iterator_train=Batches, train_split=None)
+    if _is_bare(net):
+        net.set_params(train_split=None)
     elif net.iterator_train is DataLoader and "sampler" not in net.get_params_for("iterator_train"):
         net.set_params(iterator_train__shuffle=True)
     return net.set_params(device=device, verbose=0, max_epochs=max_iter or net.max_epochs)
 
 
-def _criterion(module: nn.Module, X: Any) -> type:
+def _is_bare(net: NeuralNet) -> bool:
+    """Tell whether nothing in the net watches a validation loss, or has a say in how batches are made."""
+    options = set(net.get_params_for("iterator_train")) - {"shuffle", "batch_size"}
+    return net.iterator_train is DataLoader and net.dataset is Dataset and not options and not net.callbacks
+
+
+def _criterion(module: nn.Module, X: Matrix) -> type:
     """A module may end in a softmax, as skorch's default expects, or give logits."""
     with torch.no_grad():
         outputs = module.cpu().eval()(dense_tensor(X[:8]))
@@ -52,20 +63,16 @@ def _criterion(module: nn.Module, X: Any) -> type:
 
 
 class Progress(Callback):
-    def __init__(self, bar: Any) -> None:
+    def __init__(self, bar: tqdm) -> None:
         self.bar = bar
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: NeuralNet, **kwargs: object) -> None:
         self.bar.update()
 
 
-def train(net: NeuralNet, X: Any, y: np.ndarray, weights: np.ndarray, callbacks: list[Callback], verbose: int) -> None:
+def train(
+    net: NeuralNet, X: Matrix, y: np.ndarray, weights: np.ndarray, callbacks: list[Callback], verbose: int
+) -> None:
     """Fit in place, with further callbacks that the fitted net does not keep."""
-    own = net.callbacks if isinstance(net.callbacks, list) else []
     with tqdm(total=net.max_epochs, desc="Training", unit="epoch", disable=not verbose) as bar:
-        ours = [*callbacks, Progress(bar)]
-        net.callbacks = [*own, *ours]
-        fit_net(net, X, y, weights)
-    net.callbacks, net.callbacks_ = own or None, [pair for pair in net.callbacks_ if pair[1] not in ours]
-    if len(net.history) < net.max_epochs and not own:  # skorch swallows an interrupt and returns a half-trained net
-        raise KeyboardInterrupt
+        fit_net(net, X, y, weights, [*callbacks, Progress(bar)], _is_bare(net))

@@ -1,8 +1,7 @@
 """What the gradient methods measure a row's help against."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +9,16 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from skvalue._typing import Matrix, Params
+
 NAMES = "loss", "robustness", "fairness"
 NOISE = 0.5  # the default perturbation, in standard deviations of the inputs
 
+Part = str | Callable[..., Tensor]
+Objective = Part | Mapping[Part, float]
 
-def read_mix(objective: Any) -> dict[Any, float]:
+
+def read_mix(objective: Objective) -> dict[Part, float]:
     """Return an objective as the weight of each of its parts."""
     mix = dict(objective) if isinstance(objective, Mapping) else {objective: 1.0}
     if (
@@ -26,14 +30,14 @@ def read_mix(objective: Any) -> dict[Any, float]:
     return {part: weight for part, weight in mix.items() if weight}
 
 
-def add_noise(X: Any, scale: float | None, seed: int) -> np.ndarray:
+def add_noise(X: Matrix, scale: float | None, seed: int) -> np.ndarray:
     """Add Gaussian noise in proportion to the spread of each column, or of all the pixels of images."""
     X = X.toarray() if sparse.issparse(X) else X
     spread = X.std(axis=0 if X.ndim == 2 else None) * (scale or NOISE)
     return np.asarray(X + (spread * np.random.default_rng(seed).standard_normal(X.shape, np.float32)).astype(X.dtype))
 
 
-def sensitive_groups(params: Mapping[str, Any]) -> np.ndarray:
+def sensitive_groups(params: Params) -> np.ndarray:
     if "sensitive_features" not in params:
         raise ValueError(
             "objective='fairness' needs score_params={'sensitive_features': ...} in fit, one for each row."
@@ -55,19 +59,19 @@ def odds_gap(errors: Tensor, classes: np.ndarray, groups: np.ndarray) -> Tensor:
 class Judges:
     """Validation rows in a network's terms, followed by perturbed copies if the objective needs them."""
 
-    X: Any
+    X: Matrix
     y: np.ndarray
     weights: np.ndarray
     classes: np.ndarray | None
-    params: Mapping[str, Any]
-    mix: Mapping[Any, float]
+    params: Params
+    mix: Mapping[Part, float]
 
     def __call__(self, outputs: Tensor, losses: Tensor) -> Tensor:
         """The objective, which is to be lowered."""
         n = len(self.weights)
         shares = torch.as_tensor(self.weights / self.weights.sum()).to(losses)
 
-        def measure(part: Any) -> Tensor:
+        def measure(part: Part) -> Tensor:
             if callable(part):
                 return part(outputs[:n], torch.as_tensor(self.y[:n], device=losses.device), **self.params).mean()
             if part != "fairness":

@@ -1,16 +1,16 @@
 """Products of per-row gradients with given directions, without forming the per-row gradients."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
-from skvalue.utility.nets import dense_tensor
+from skvalue._typing import Matrix
+from skvalue.adapters.batches import dense_tensor
 
 CHUNK_CELLS = 2**19  # input numbers in one forward pass
 CENTRING = 0.75  # of the mean; what is left of it still shows a class that wrong labels have inflated
@@ -35,7 +35,7 @@ class RowLoss(nn.Module):
         return self.criterion(outputs, wanted).reshape(len(y), -1).mean(1)
 
 
-def _flat(parts: Any) -> Tensor:
+def _flat(parts: Iterable[Tensor]) -> Tensor:
     return torch.cat([part.flatten() for part in parts])
 
 
@@ -46,7 +46,7 @@ class Gradients:
     loss's slope at that layer's output with the layer's input, so products with it need one forward pass.
     """
 
-    def __init__(self, module: nn.Module, loss: RowLoss, layers: str, example: Any) -> None:
+    def __init__(self, module: nn.Module, loss: RowLoss, layers: str, example: Matrix) -> None:
         self.module, self.loss, self.layers = module, loss, layers
         called: list[nn.Linear] = []
         linear = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
@@ -82,7 +82,9 @@ class Gradients:
             for layer in training:
                 layer.training = True
 
-    def _chunks(self, X: Any, y: Any, size: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+    def _chunks(
+        self, X: Matrix | Tensor, y: np.ndarray | Tensor, size: int | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         size = size or int(np.clip(CHUNK_CELLS // np.prod(X.shape[1:]), 16, 4096))
         for start in range(0, len(y), size):
             yield dense_tensor(X[start : start + size], self.device), dense_tensor(y[start : start + size], self.device)
@@ -105,19 +107,19 @@ class Gradients:
             losses = self.loss(outputs, y)
             return losses.detach(), hidden, torch.autograd.grad(losses.sum(), logits)[0]
 
-    def factors(self, X: Any, y: Any) -> tuple[Tensor, ...]:
+    def factors(self, X: Matrix | Tensor, y: np.ndarray | Tensor) -> tuple[Tensor, ...]:
         """Return each row's loss, the last layer's input, and the loss's slope at that layer's output."""
         return tuple(map(torch.cat, zip(*(self._factors(*chunk) for chunk in self._chunks(X, y)), strict=True)))
 
-    def hidden(self, X: Any, y: Any) -> np.ndarray:
+    def hidden(self, X: Matrix | Tensor, y: np.ndarray | Tensor) -> np.ndarray:
         """Return the last layer's input for each row."""
         return np.vstack([self._forward(rows)[1].cpu().numpy() for rows, _ in self._chunks(X, y)])
 
-    def outputs(self, X: Any, y: Any) -> Tensor:
+    def outputs(self, X: Matrix | Tensor, y: np.ndarray | Tensor) -> Tensor:
         return torch.cat([self._forward(rows)[0].detach() for rows, _ in self._chunks(X, y)])
 
     @torch.enable_grad()
-    def direction(self, X: Any, y: Any, scalar: Scalar | None = None) -> Tensor:
+    def direction(self, X: Matrix | Tensor, y: np.ndarray | Tensor, scalar: Scalar | None = None) -> Tensor:
         """Return the gradient of the rows' mean loss, or of any ``scalar`` of their outputs and losses."""
         passes = [self._forward(rows, whole_graph=self.layers == "all") for rows, _ in self._chunks(X, y)]
         outputs = torch.cat([outputs for outputs, _, _ in passes])
@@ -128,7 +130,7 @@ class Gradients:
         slopes = torch.cat(torch.autograd.grad(total, [logits for _, _, logits in passes]))
         return _flat([slopes.T @ torch.cat([hidden for _, hidden, _ in passes]), slopes.sum(0)][: len(self.parameters)])
 
-    def centred(self, directions: Tensor, X: Any, y: Any) -> Tensor:
+    def centred(self, directions: Tensor, X: Matrix | Tensor, y: np.ndarray | Tensor) -> Tensor:
         """Change last-layer directions so that products with them see hidden features about these rows' mean."""
         if self.last.bias is None:
             return directions
@@ -137,7 +139,7 @@ class Gradients:
         weights = weights.unflatten(1, (-1, len(mean))) - biases[:, :, None] * mean
         return torch.cat([weights.flatten(1), biases * (1 - CENTRING) ** 2 - weights @ mean], 1)
 
-    def products(self, X: Any, y: Any, directions: Tensor) -> tuple[Tensor, ...]:
+    def products(self, X: Matrix | Tensor, y: np.ndarray | Tensor, directions: Tensor) -> tuple[Tensor, ...]:
         """Return each row's loss, its gradient's product with each line of ``directions``, and its squared error.
 
         The error is the loss's slope at the last layer's output.
@@ -163,7 +165,7 @@ class Gradients:
         products = [torch.autograd.grad(total @ direction, weights, retain_graph=True)[0] for direction in directions]
         return losses.detach(), torch.stack(products, 1), slopes.square().sum(1)
 
-    def square_norms(self, X: Any, y: Any) -> Tensor:
+    def square_norms(self, X: Matrix | Tensor, y: np.ndarray | Tensor) -> Tensor:
         """Return the squared norm of each row's gradient."""
         if self.layers == "last":
             parts = (self._factors(*chunk) for chunk in self._chunks(X, y))
@@ -181,7 +183,7 @@ class Gradients:
             return torch.cat([vmap(norm)(*chunk) for chunk in self._chunks(X, y, size)])
 
     @torch.enable_grad()
-    def hessian(self, X: Any, y: Any) -> Callable[[Tensor], Tensor]:
+    def hessian(self, X: Matrix | Tensor, y: np.ndarray | Tensor) -> Callable[[Tensor], Tensor]:
         """Return the product with the Hessian of the rows' mean loss, which is never formed."""
         with self._evaluating():
             loss = self.loss(self.module(dense_tensor(X, self.device)), dense_tensor(y, self.device)).mean()

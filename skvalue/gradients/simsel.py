@@ -1,19 +1,19 @@
 """SimSel, and the steering of a subset towards an objective other than the loss."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 
+from skvalue._typing import Device, Matrix
 from skvalue.data.rows import sample
 from skvalue.gradients.objectives import Judges
 from skvalue.gradients.trajectory import Trajectory
 from skvalue.selection.facility import facility_location
 from skvalue.selection.quotas import apportion, choose_by_cell, top_by_stratum
 from skvalue.selection.refine import refine, unit_scale
-from skvalue.utility.design import to_tensor
-from skvalue.utility.linear import BatchedLinear
+from skvalue.solvers.design import to_tensor
+from skvalue.solvers.linear import BatchedLinear
 
 CELL_CHOICES = 1000  # rows chosen from one cell; refining is cubic in them
 COVERED_ROWS = 800  # of one stratum in one cell, whose similarities are held at once
@@ -31,7 +31,7 @@ def diverse_subset(
     strata: np.ndarray,
     size: int,
     seed: int,
-    device: Any,
+    device: Device,
 ) -> np.ndarray:
     """Cover each stratum by facility location on the vectors that ``covered`` gives: wholly, or in part and refine."""
     rng = np.random.default_rng(seed)
@@ -55,7 +55,7 @@ def diverse_subset(
     return choose_by_cell(points, strata, size, CELL_CHOICES * len(strata) / size, choose)
 
 
-def contributions(trajectory: Trajectory, X: Any, y: np.ndarray, judges: Judges, device: Any) -> np.ndarray:
+def contributions(trajectory: Trajectory, X: Matrix, y: np.ndarray, judges: Judges, device: Device) -> np.ndarray:
     """Each row's contribution to the fall in loss of each of up to 64 groups of judges."""
     groups = np.array_split(np.argsort(judges.y, kind="stable"), min(64, len(judges.y)))
     panels = [Judges(judges.X[rows], judges.y[rows], np.ones(len(rows)), None, {}, {"loss": 1}) for rows in groups]
@@ -70,7 +70,7 @@ def steer(
     values: np.ndarray,
     strata: np.ndarray,
     size: int,
-    device: Any,
+    device: Device,
 ) -> np.ndarray:
     """Return the rows left after dropping the share of lowest values that serves the objective best.
 
@@ -84,12 +84,12 @@ def steer(
         solver.solve(to_tensor(np.array([np.isin(rows, part) for part in kept]) + 1e-6, device))[0]
     )
     scores = []
-    with trajectory.on(device) as gradients:
-        for solved in zip(*fits, strict=True):
-            for parameter, part in zip(gradients.last.parameters(), solved, strict=False):
-                parameter.data.zero_()[-len(part) :] = to_tensor(part, device)
-            outputs = gradients.outputs(judges.X, judges.y)
-            scores.append(float(judges(outputs, gradients.loss(outputs, torch.as_tensor(judges.y, device=device)))))
+    gradients = trajectory.on(device)
+    for solved in zip(*fits, strict=True):
+        for parameter, part in zip(gradients.last.parameters(), solved, strict=False):
+            parameter.data.zero_()[-len(part) :] = to_tensor(part, device)
+        outputs = gradients.outputs(judges.X, judges.y)
+        scores.append(float(judges(outputs, gradients.loss(outputs, torch.as_tensor(judges.y, device=device)))))
     # The least drop that gets most of the way.
     return kept[int(np.argmax(np.array(scores) <= min(scores) + 0.1 * (scores[0] - min(scores))))]
 

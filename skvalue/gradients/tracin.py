@@ -1,11 +1,23 @@
 """TracIn."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from torch import Tensor
 
+from skvalue._typing import CV, Constraints, Device, Matrix, Seed
 from skvalue.audit import LabelAuditor
+from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
+from skvalue.gradients.course import Perturbation, Roles
+from skvalue.gradients.meters import Meter
+from skvalue.gradients.objectives import Objective
+from skvalue.gradients.reader import Network
+
+
+class SelfInfluence(Meter):
+    def measure(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> np.ndarray:
+        return -self.trajectory.total(device, lambda at, _: at.square_norms(X, y))[:, None]
 
 
 class TracIn(GradientValuator):
@@ -13,12 +25,73 @@ class TracIn(GradientValuator):
 
     Parameters
     ----------
+    estimator : torch module or skorch net, default=None
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
+        end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
     self_influence : bool, default=False
         Value each row by minus the squared norm of its own gradient instead, which is large for wrong labels.
-    estimator, objective, perturbation, layers, n_checkpoints, max_iter
-        As in :class:`~skvalue.gradients.base.GradientValuator`.
-    auditor, cv, task, device, random_state, verbose
-        As in :class:`~skvalue.gradients.base.GradientValuator`.
+    objective : {"loss", "robustness", "fairness"}, dict or callable, default="loss"
+        What rows should lower on the validation rows: their loss; their loss when perturbed; the equalised-odds gap
+        between the groups in ``score_params["sensitive_features"]``; a dict of these with weights; or a differentiable
+        ``objective(outputs, y, **score_params)`` of tensors.
+    perturbation : float or callable, default=None
+        For robustness: Gaussian noise of this many standard deviations (None is 0.5), or a function that takes rows of
+        X and returns them perturbed.
+    layers : {"last", "all"}, default="last"
+        Whose gradients to use. The last layer costs one inference pass a checkpoint, and all layers about five.
+    n_checkpoints : int, default=10
+        How many states of the network are kept, at which the rows are valued.
+    max_iter : int, default=None
+        Epochs. None is a skorch net's own ``max_epochs``, or else about 600 steps.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
+        follow this estimator's unless they are set. With None, the flags come from the values alone.
+    cv : int, splitter or iterable of splits, default=None
+        With no trusted or validation rows, its last fold is kept from the network and judges the other rows. None is
+        five stratified folds.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows ``estimator``, else y.
+    device : str or torch.device, default="cpu"
+        Where the network is trained and read.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    values_ : ndarray of shape (n_samples,)
+        The value of each row; higher is more helpful. Trusted rows get the top value.
+    net_ : skorch.NeuralNet
+        The trained network, on the CPU.
+    checkpoints_ : list of Checkpoint
+        Each has the ``step``, ``learning_rate``, ``state`` and ``batch`` of one training step.
+    checkpoint_weights_ : ndarray
+        What each checkpoint counts for.
+    loss_curve_ : Series
+        The validation loss by training step.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        The epochs of a training run, and the number of runs.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     References
     ----------
@@ -35,26 +108,26 @@ class TracIn(GradientValuator):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **GradientValuator._parameter_constraints,
         "self_influence": ["boolean"],
     }
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Network | None = None,
         *,
         self_influence: bool = False,
-        objective: Any = "loss",
-        perturbation: Any = None,
+        objective: Objective = "loss",
+        perturbation: Perturbation = None,
         layers: str = "last",
         n_checkpoints: int = 10,
         max_iter: int | None = None,
         auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device = "cpu",
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.estimator = estimator
@@ -71,7 +144,7 @@ class TracIn(GradientValuator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _measure(self, X: Any, y: np.ndarray, directions: list[Any]) -> np.ndarray:
-        if not self.self_influence:
-            return super()._measure(X, y, directions)
-        return -self._trajectory.total(self._device(), lambda at, _: at.square_norms(X, y))[:, None]
+    def _value(self, problem: Problem) -> np.ndarray:
+        roles = Roles(course := self._course(problem))
+        trajectory = self._train(course, roles.train, self._evenly(course, roles.panels[0], self.n_checkpoints))
+        return self._read_off(course, (SelfInfluence if self.self_influence else Meter)(trajectory), roles)

@@ -1,47 +1,71 @@
-"""The terms of CheckSel's row values, with the two parts of the authors' form that are left out by default."""
+"""CheckSel's row values, with the parts of the authors' form that are left out by default."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
 from sklearn.metrics import pairwise_distances_argmin
 from torch import Tensor
 
+from skvalue._typing import Device, Matrix
+from skvalue.adapters.batches import Batch
+from skvalue.gradients.meters import Meter
 from skvalue.gradients.objectives import Judges
 from skvalue.gradients.products import Gradients
-from skvalue.gradients.trajectory import Trajectory
 
 SQUARED_JUDGES = 200  # each costs one direction, where the first-order sum over all of them costs one in all
 
 
-def value_terms(
-    trajectory: Trajectory,
-    X: Any,
-    y: np.ndarray,
-    directions: list[Tensor],
-    batches: list[tuple[Tensor, Tensor]] | None,
-    judges: Judges | None,
-    device: Any,
-) -> np.ndarray:
-    """Return a column of products for each direction, and a last one of squared errors, summed over the checkpoints.
+@dataclass(frozen=True)
+class CheckSelMeter(Meter):
+    """Products with the objective's gradient, less a charge for each row's own error."""
 
-    With ``batches``, use only the checkpoint of each row's nearest batch row; with ``judges``, add the squares.
-    """
-    owners = None
-    if batches is not None:
-        used = np.flatnonzero(trajectory.weights)
-        with trajectory.on(device) as gradients:
-            covered = [gradients.hidden(*batches[number]) for number in used]
-            nearest = pairwise_distances_argmin(gradients.hidden(X, y), np.vstack(covered))
-        owners = torch.tensor(np.repeat(used, [len(rows) for rows in covered])[nearest], device=device)
+    judges: Judges
+    centre: bool
+    second_order: bool  # add half the squares of the products with single judges
+    batches: list[Batch] | None  # use only the checkpoint of each row's nearest row in these
+    penalty: float  # the spread of the charges, over that of the products
+    price: float = 0.0  # of an error; these two are set by a pool
+    free_error: float = 0.0
 
-    def measure(at: Gradients, number: int) -> Tensor:
-        _, values, errors = at.products(X, y, directions[number].to(device))
-        if judges is not None:
-            rows = np.arange(len(judges.y))[:: len(judges.y) // SQUARED_JUDGES + 1]
-            own = torch.stack([at.direction(judges.X[[row]], judges.y[[row]]) for row in rows])
-            values = values + at.products(X, y, own)[1].square().mean(1, keepdim=True) / 2
-        values = torch.cat([values, errors[:, None]], 1)
-        return values if owners is None else values * (owners == number)[:, None]
+    def directions(self, panels: list[Judges], device: Device) -> list[Tensor]:
+        directions = super().directions(panels, device)
+        if not self.centre:
+            return directions
+        return list(self.trajectory.each(device, lambda at, j: at.centred(directions[j], self.judges.X, self.judges.y)))
 
-    return trajectory.total(device, measure)
+    def _owners(self, X: Matrix, y: np.ndarray, device: Device) -> Tensor | None:
+        if self.batches is None:
+            return None
+        used, gradients = np.flatnonzero(self.trajectory.weights), self.trajectory.on(device)
+        covered = [gradients.hidden(*self.batches[number]) for number in used]
+        nearest = pairwise_distances_argmin(gradients.hidden(X, y), np.vstack(covered))
+        return torch.tensor(np.repeat(used, [len(rows) for rows in covered])[nearest], device=device)
+
+    def _terms(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> list[np.ndarray]:
+        """A column of products for each direction, and one of squared errors, summed over the checkpoints."""
+        owners, judges = self._owners(X, y, device), self.judges
+
+        def measure(at: Gradients, number: int) -> Tensor:
+            _, values, errors = at.products(X, y, directions[number].to(device))
+            if self.second_order:
+                rows = np.arange(len(judges.y))[:: len(judges.y) // SQUARED_JUDGES + 1]
+                own = torch.stack([at.direction(judges.X[[row]], judges.y[[row]]) for row in rows])
+                values = values + at.products(X, y, own)[1].square().mean(1, keepdim=True) / 2
+            values = torch.cat([values, errors[:, None]], 1)
+            return values if owners is None else values * (owners == number)[:, None]
+
+        return np.hsplit(self.trajectory.total(device, measure), [-1])
+
+    def _charged(self, products: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        return products - self.price * (errors - self.free_error)
+
+    def measure(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> np.ndarray:
+        return self._charged(*self._terms(X, y, directions, device))
+
+    def calibrate(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> tuple[Self, np.ndarray]:
+        products, errors = self._terms(X, y, directions, device)
+        price = self.penalty * products[:, 0].std() / (errors.std() or np.inf)
+        meter = replace(self, price=price, free_error=float(np.median(errors)))
+        return meter, meter._charged(products, errors)

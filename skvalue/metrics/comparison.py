@@ -1,30 +1,34 @@
 """Cross-validated comparison of valuators with the simple things that one could do instead."""
 
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import log_loss
 from sklearn.model_selection import TimeSeriesSplit
-from sklearn.utils.parallel import Parallel, delayed
 
-from skvalue.base import BaseValuator, draw_seed, task_of
+from skvalue._typing import CV, Column, Params, Scoring, Seed, Table
+from skvalue.adapters.copies import repeatable
+from skvalue.adapters.fitting import fit_weighted
+from skvalue.adapters.kinds import task_of
+from skvalue.adapters.lesson import Corrections
+from skvalue.base import BaseValuator
 from skvalue.data import Problem, Split, build_problem
-from skvalue.data.folds import DEFAULT_FOLDS
 from skvalue.data.rows import take_params
 from skvalue.data.targets import CLASSIFICATION, REGRESSION
 from skvalue.games.base import GameValuator
-from skvalue.utility.fitting import fit_weighted, repeatable
-from skvalue.utility.relabelling import Corrections
+from skvalue.runtime.parallel import parallel_map
+from skvalue.runtime.seeds import draw_seed
+from skvalue.utility.scoring import resolve_scorer
 
 PLAIN = "no weighting"
+Valuators = BaseValuator | Iterable[BaseValuator] | Mapping[str, BaseValuator]
 
 
-def _named(valuators: Any) -> dict[str, Any]:
+def _named(valuators: Valuators) -> dict[str, BaseValuator]:
     if isinstance(valuators, Mapping):
         return dict(valuators)
     listed = [valuators] if isinstance(valuators, BaseValuator) else list(valuators)
@@ -32,37 +36,44 @@ def _named(valuators: Any) -> dict[str, Any]:
     return {f"{n} {i + 1}" if names.count(n) > 1 else n: v for i, (n, v) in enumerate(zip(names, listed, strict=True))}
 
 
-def _in_time(problem: Problem, valuators: dict[str, Any]) -> Problem:
+def _in_time(problem: Problem, valuators: dict[str, BaseValuator]) -> Problem:
     """Where ``cv`` leaves the folds open, follow a valuator that was told that the rows are in order of time."""
-    if problem.given_splits is not None:
+    if problem.folds.given is not None:
         return problem
     own = (problem.with_cv(v.cv) for v in valuators.values() if hasattr(v.cv, "split"))
-    return next((other for other in own if other.is_in_order), problem)
+    return next((other for other in own if other.folds.is_in_order), problem)
 
 
 def _folds(problem: Problem) -> list[Split]:
     """Test on trusted rows if there are any, and never train on a test row's copies or group."""
     rows, trusted = np.arange(problem.n_rows), problem.trusted
     if not trusted.any():
-        return problem.cross_splits(rows)
-    if problem.given_splits is not None:
-        splits = [Split(train, test[trusted[test]]) for train, test in problem.given_splits if trusted[test].any()]
-        return problem.cross_splits(rows) if problem.is_in_order and len(splits) < 2 else splits
-    tests = (split.judges for split in problem.runs(rows[trusted], problem.cv or DEFAULT_FOLDS))
-    splits = [Split(rows[~np.isin(problem.units[rows], problem.units[test])], test) for test in tests]
+        return problem.folds.cross_splits(rows)
+    if problem.folds.given is not None:
+        splits = [Split(train, test[trusted[test]]) for train, test in problem.folds.given if trusted[test].any()]
+        return problem.folds.cross_splits(rows) if problem.folds.is_in_order and len(splits) < 2 else splits
+    tests = (split.judges for split in problem.folds.runs(rows[trusted], problem.folds.n_folds))
+    splits = [Split(rows[~np.isin(problem.folds.units[rows], problem.folds.units[test])], test) for test in tests]
     return [split for split in splits if len(split.train)]
 
 
 def _run_fold(
-    valuators: dict[str, Any], estimator: Any, scorer: Any, problem: Problem, split: Split, params: dict[str, Any]
+    valuators: dict[str, BaseValuator],
+    estimator: BaseEstimator,
+    scorer: Callable[..., float],
+    problem: Problem,
+    split: Split,
+    params: Params,
 ) -> dict[str, tuple[float, float, float, float]]:
     """Return each method's score, log loss, share of rows used, and seconds."""
-    (X, y), test = ((problem.take(rows), problem.codec.decode(problem.y[rows])) for rows in split)
+    (X, y), test = ((problem.inputs.take(rows), problem.codec.decode(problem.y[rows])) for rows in split)
     own, trusted, results = problem.weights[split.train], problem.trusted[split.train], {}
     params = take_params(params, problem.n_rows, split.train)
 
     def record(name: str, weights: np.ndarray, start: float, corrections: Corrections | None = None) -> None:
-        model = fit_weighted(repeatable(estimator, problem.seed), X, y, weights, problem.codec.classes, corrections)
+        model = fit_weighted(
+            repeatable(estimator, problem.seed), X, y, weights, problem.codec.classes, problem.seed, corrections
+        )
         seconds = time.perf_counter() - start
         loss = np.nan
         if hasattr(model, "predict_proba"):
@@ -74,9 +85,9 @@ def _run_fold(
     for name, valuator in valuators.items():
         start, valuator = time.perf_counter(), clone(valuator).set_params(task=task)
         valuator.random_state = problem.seed if valuator.random_state is None else valuator.random_state
-        valuator.cv = TimeSeriesSplit() if valuator.cv is None and problem.is_in_order else valuator.cv
+        valuator.cv = TimeSeriesSplit() if valuator.cv is None and problem.folds.is_in_order else valuator.cv
         taken = {key: value for key, value in params.items() if key != "sources" or isinstance(valuator, GameValuator)}
-        record(name, valuator.fit(X, y, **taken).sample_weight_, start, valuator._corrections)
+        record(name, valuator.fit(X, y, **taken).sample_weight_, start, valuator._corrections())
     if len(np.unique(y[trusted])) > 1:
         record("trusted rows only", own * trusted, time.perf_counter())
     count = round(min(results[name][2] for name in valuators) * len(y)) - trusted.sum()
@@ -86,16 +97,16 @@ def _run_fold(
 
 
 def compare(
-    valuators: Any,
-    estimator: Any,
-    X: Any,
-    y: Any,
+    valuators: Valuators,
+    estimator: BaseEstimator,
+    X: Table,
+    y: Column,
     *,
-    scoring: Any = None,
-    cv: Any = 5,
+    scoring: Scoring = None,
+    cv: CV = 5,
     n_jobs: int | None = None,
-    random_state: Any = None,
-    **params: Any,
+    random_state: Seed = None,
+    **params: object,
 ) -> pd.DataFrame:
     """Cross-validate an estimator with each valuator's weights, and with the obvious alternatives.
 
@@ -105,10 +116,11 @@ def compare(
     Parameters
     ----------
     valuators : valuator, list of them, or dict by name
+        The methods to compare. They are cloned for each fold.
     estimator : estimator
         Put preprocessing inside it, as a Pipeline, so that it too is fitted within each fold.
-    X, y
-        All the rows.
+    X, y : table and array-like of length n_samples
+        All the rows, and their labels or targets.
     scoring : str or callable, default=None
         None is accuracy or R².
     cv : int, splitter or iterable of splits, default=5
@@ -140,8 +152,6 @@ def compare(
     >>> compare(KNNShapley(), DecisionTreeClassifier(), *load_iris(return_X_y=True)).index.tolist()
     ['no weighting', 'KNNShapley', 'random subset']
     """
-    from skvalue.utility.scoring import resolve_scorer
-
     valuators = _named(valuators)
     if not valuators or not all(isinstance(valuator, BaseValuator) for valuator in valuators.values()):
         raise ValueError("valuators must hold at least one valuator of this package, and nothing else.")
@@ -151,7 +161,7 @@ def compare(
     scorer, folds = resolve_scorer(scoring or ("accuracy" if problem.n_classes else "r2")), _folds(problem)
     if len(folds) < 2:
         raise ValueError("An interval needs at least two folds with rows to test on. Raise cv, or trust more rows.")
-    runs = Parallel(n_jobs)(delayed(_run_fold)(valuators, estimator, scorer, problem, split, params) for split in folds)
+    runs = parallel_map(_run_fold, [(valuators, estimator, scorer, problem, split, params) for split in folds], n_jobs)
     scores, losses, rows, seconds = (
         pd.DataFrame([{name: run[name][i] for name in run} for run in runs]) for i in range(4)
     )

@@ -1,27 +1,31 @@
 """Curves of a score against a share of the rows. Each is a DataFrame with that share as its index."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from skvalue._sklearn import num_samples
-from skvalue.base import draw_seed, task_of
+from skvalue._typing import Column, Scoring, Seed, Table
+from skvalue.adapters.kinds import task_of
+from skvalue.base import BaseValuator
 from skvalue.data import Split, build_problem
 from skvalue.data.rows import check_mask, column, indexable, take
+from skvalue.runtime.seeds import draw_seed
+from skvalue.selection.base import Subsampler
+from skvalue.utility.choice import make_utility
 
 N_RANDOM = 5  # orders that a random curve is the mean of
 
 
-def _read_values(values: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _read_values(values: Column | BaseValuator, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the values, and the mask of the trusted rows if they come from a valuator."""
     trusted = getattr(values, "trusted_", np.zeros(n_rows, bool))
     return column(getattr(values, "values_", values), "values", n_rows).astype(float), trusted
 
 
-def _read_shares(shares: Any, default: Any) -> np.ndarray:
+def _read_shares(shares: Column | None, default: Column) -> np.ndarray:
     shares = np.asarray(default if shares is None else shares, float)
     if shares.ndim != 1 or not len(shares) or shares.min() < 0 or shares.max() > 1:
         raise ValueError("shares must be a list of numbers between 0 and 1.")
@@ -29,11 +33,16 @@ def _read_shares(shares: Any, default: Any) -> np.ndarray:
 
 
 def _subset_scorer(
-    estimator: Any, X: Any, y: Any, X_test: Any, y_test: Any, scoring: Any, n_jobs: int | None, seed: int
+    estimator: BaseEstimator,
+    X: Table,
+    y: Column,
+    X_test: Table,
+    y_test: Column,
+    scoring: Scoring,
+    n_jobs: int | None,
+    seed: int,
 ) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
     """Return a function from masks over X to scores on the test rows."""
-    from skvalue.utility.choice import make_utility
-
     problem = build_problem(X, y, task=task_of(estimator), X_val=X_test, y_val=y_test, seed=seed)
     utility, split = make_utility(problem, estimator, scoring, n_jobs=n_jobs), Split(problem.pool, problem.reference)
 
@@ -46,7 +55,12 @@ def _subset_scorer(
 
 
 def _ordered_curves(
-    values: Any, n_rows: int, scores: Any, shares: np.ndarray, seed: int, removing: bool
+    values: Column | BaseValuator,
+    n_rows: int,
+    scores: Callable[[Sequence[np.ndarray]], np.ndarray],
+    shares: np.ndarray,
+    seed: int,
+    removing: bool,
 ) -> pd.DataFrame:
     values, trusted = _read_values(values, n_rows)
     rng, rows = np.random.default_rng(seed), np.flatnonzero(~trusted)
@@ -63,17 +77,17 @@ def _ordered_curves(
 
 
 def removal_curve(
-    values: Any,
-    estimator: Any,
-    X: Any,
-    y: Any,
-    X_test: Any,
-    y_test: Any,
+    values: Column | BaseValuator,
+    estimator: BaseEstimator,
+    X: Table,
+    y: Column,
+    X_test: Table,
+    y_test: Column,
     *,
-    scoring: Any = None,
-    shares: Any = None,
+    scoring: Scoring = None,
+    shares: Column | None = None,
     n_jobs: int | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> pd.DataFrame:
     """Score an estimator as rows are removed in order of value.
 
@@ -85,16 +99,18 @@ def removal_curve(
         A valuator's trusted rows are always trained on.
     estimator : estimator or None
         Refitted for each point; None is the built-in linear predictor.
-    X, y
-        The rows that were valued.
-    X_test, y_test
+    X, y : table and array-like of length n_samples
+        The rows to choose from, and their labels or targets.
+    X_test, y_test : like X and y
         Rows with right labels that took no part in the valuation.
     scoring : str or callable, default=None
-        As in the games.
+        Any scikit-learn scorer. None is accuracy or R², and the Brier score for the built-in classifier.
     shares : array-like, default=None
         None is 0 to 0.5 in steps of 0.05.
     n_jobs : int, default=None
+        Workers for the refits.
     random_state : int or RandomState, default=None
+        Seeds the random controls, and an estimator that has no seed.
 
     Returns
     -------
@@ -107,38 +123,50 @@ def removal_curve(
 
 
 def addition_curve(
-    values: Any,
-    estimator: Any,
-    X: Any,
-    y: Any,
-    X_test: Any,
-    y_test: Any,
+    values: Column | BaseValuator,
+    estimator: BaseEstimator,
+    X: Table,
+    y: Column,
+    X_test: Table,
+    y_test: Column,
     *,
-    scoring: Any = None,
-    shares: Any = None,
+    scoring: Scoring = None,
+    shares: Column | None = None,
     n_jobs: int | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> pd.DataFrame:
     """Score an estimator as rows are added in order of value, starting from the trusted ones.
 
     Parameters
     ----------
-    values, estimator, X, y, X_test, y_test, scoring, n_jobs, random_state
-        As in :func:`removal_curve`.
+    values : array-like of shape (n_samples,), or a fitted valuator
+        A valuator's trusted rows are always trained on.
+    estimator : estimator or None
+        Refitted for each point; None is the built-in linear predictor.
+    X, y : table and array-like of length n_samples
+        The rows to choose from, and their labels or targets.
+    X_test, y_test : like X and y
+        Rows with right labels that took no part in the valuation.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is accuracy or R², and the Brier score for the built-in classifier.
     shares : array-like, default=None
         None is 0.1 to 1 in steps of 0.1.
+    n_jobs : int, default=None
+        Workers for the refits.
+    random_state : int or RandomState, default=None
+        Seeds the random controls, and an estimator that has no seed.
 
     Returns
     -------
     curves : DataFrame
-        As in :func:`removal_curve`.
+        The columns are "highest first", "lowest first" and "random", the mean of five random orders.
     """
     seed, shares = draw_seed(random_state), _read_shares(shares, np.linspace(0.1, 1, 10))
     scores = _subset_scorer(estimator, X, y, X_test, y_test, scoring, n_jobs, seed)
     return _ordered_curves(values, num_samples(X), scores, shares, seed, removing=False)
 
 
-def discovery_curve(values: Any, corrupted: Any, *, shares: Any = None) -> pd.DataFrame:
+def discovery_curve(values: Column | BaseValuator, corrupted: Column, *, shares: Column | None = None) -> pd.DataFrame:
     """The share of the corrupted rows that is found by inspecting rows from the lowest value up.
 
     Parameters
@@ -146,6 +174,7 @@ def discovery_curve(values: Any, corrupted: Any, *, shares: Any = None) -> pd.Da
     values : array-like of shape (n_samples,), or a fitted valuator
         A valuator's trusted rows are left out. Tied rows count as inspected in equal parts.
     corrupted : boolean array-like of shape (n_samples,)
+        Mask of the rows that are known to be bad.
     shares : array-like, default=None
         None is 0 to 1 in steps of 0.02.
 
@@ -171,18 +200,18 @@ def discovery_curve(values: Any, corrupted: Any, *, shares: Any = None) -> pd.Da
 
 
 def subset_size_curve(
-    subsampler: Any,
-    estimator: Any,
-    X: Any,
-    y: Any,
-    X_test: Any,
-    y_test: Any,
+    subsampler: Subsampler,
+    estimator: BaseEstimator,
+    X: Table,
+    y: Column,
+    X_test: Table,
+    y_test: Column,
     *,
-    scoring: Any = None,
-    shares: Any = None,
+    scoring: Scoring = None,
+    shares: Column | None = None,
     n_jobs: int | None = None,
-    random_state: Any = None,
-    **params: Any,
+    random_state: Seed = None,
+    **params: object,
 ) -> pd.DataFrame:
     """Score an estimator on a subsampler's choice at each size. The subsampler is fitted once.
 
@@ -190,10 +219,20 @@ def subset_size_curve(
     ----------
     subsampler : subsampler
         Cloned before fitting.
-    estimator, X, y, X_test, y_test, scoring, n_jobs, random_state
-        As in :func:`removal_curve`.
+    estimator : estimator or None
+        Refitted for each point; None is the built-in linear predictor.
+    X, y : table and array-like of length n_samples
+        The rows to choose from, and their labels or targets.
+    X_test, y_test : like X and y
+        Rows with right labels that took no part in the valuation.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is accuracy or R², and the Brier score for the built-in classifier.
     shares : array-like, default=None
         None is 0.02, 0.05, 0.1, 0.2 and 0.5.
+    n_jobs : int, default=None
+        Workers for the refits.
+    random_state : int or RandomState, default=None
+        Seeds the random controls, and an estimator that has no seed.
     **params
         For the subsampler's ``fit``. Trusted rows come on top of every subset.
 

@@ -1,10 +1,16 @@
 """What the displays share."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Display(ABC):
@@ -13,6 +19,7 @@ class Display(ABC):
     Parameters
     ----------
     table : DataFrame
+        What is drawn.
 
     Attributes
     ----------
@@ -24,9 +31,9 @@ class Display(ABC):
         self.table = table
 
     @abstractmethod
-    def _draw(self, ax: Any) -> None: ...
+    def _draw(self, ax: Axes) -> None: ...
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on ``ax``, or on a new figure."""
         import matplotlib.pyplot as plt
 
@@ -36,7 +43,7 @@ class Display(ABC):
         return self
 
 
-def require(valuator: Any, attribute: str, remedy: str) -> None:
+def require(valuator: BaseEstimator, attribute: str, remedy: str) -> None:
     check_is_fitted(valuator)
     if not hasattr(valuator, attribute):
         raise ValueError(f"This {type(valuator).__name__} has no {attribute}. {remedy}")

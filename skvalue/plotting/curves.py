@@ -1,12 +1,17 @@
 """Displays of the curves in :mod:`skvalue.metrics`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import pandas as pd
 
 from skvalue.metrics import addition_curve, discovery_curve, removal_curve, subset_size_curve
 from skvalue.plotting.base import Display
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 CONTROLS = {"random": "--", "perfect": ":", "all rows": ":"}
 
@@ -16,11 +21,11 @@ class _CurveDisplay(Display):
     _y_label = "test score"
 
     @classmethod
-    def from_estimator(cls, *args: Any, ax: Any = None, **options: Any) -> Self:
+    def from_estimator(cls, *args: object, ax: Axes | None = None, **options: object) -> Self:
         """Compute the curves and draw them on ``ax``. The other arguments are those of the curve's function."""
         return cls(cls._curve(*args, **options)).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         for name, curve in self.table.items():
             style = {"color": "grey", "linestyle": CONTROLS[name]} if name in CONTROLS else {"marker": "."}
             ax.plot(curve, label=name, **style)

@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from skvalue._sklearn import Interval, RealNotInt
+from skvalue._typing import Column, Constraints, Params, Table
 from skvalue.base import BaseValuator
 from skvalue.data import Problem, build_problem
+from skvalue.runtime.numerics import numerics
 from skvalue.selection.quotas import resolve_size, tilt
 from skvalue.weighting.weights import Weighing
 
@@ -18,15 +20,15 @@ SUBSET_SIZE = [Interval(Integral, 1, None, closed="left"), Interval(RealNotInt, 
 class Subsampler(BaseValuator):
     """Base class of the valuators that give ``subset_size`` rows a weight, and the rest none.
 
-    A subclass implements ``_choose`` and ``_value_new``.
+    A subclass implements ``_value``, ``_choose`` and ``_appraise_new``.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **BaseValuator._parameter_constraints,
         "subset_size": SUBSET_SIZE,
         "drop_harmful": ["boolean"],
     }
-    subset_size: Any
+    subset_size: float
     drop_harmful: bool
 
     @abstractmethod
@@ -34,13 +36,8 @@ class Subsampler(BaseValuator):
         """Return the positions within ``rows`` of ``size`` of them."""
 
     @abstractmethod
-    def _value_new(self, problem: Problem) -> np.ndarray:
-        """Value the pool of a new problem with what ``fit`` has learned."""
-
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
-        """Return a new problem with its audit, and the values of its pool."""
-        problem = self._consult(problem)[1]
-        return problem, self._value_new(problem)
+        """Return a new problem with its audit, and the values of its pool by what ``fit`` has learned."""
 
     def _check(self, problem: Problem) -> None:
         super()._check(problem)
@@ -62,7 +59,13 @@ class Subsampler(BaseValuator):
         return Weighing(weights, harmful)
 
     def select(
-        self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None, score_params: dict[str, Any] | None = None
+        self,
+        X: Table,
+        y: Column,
+        *,
+        X_val: Table | None = None,
+        y_val: Column | None = None,
+        score_params: Params | None = None,
     ) -> np.ndarray:
         """Choose ``subset_size`` rows of a data set, without training a network on it.
 
@@ -70,9 +73,11 @@ class Subsampler(BaseValuator):
 
         Parameters
         ----------
-        X, y
-            Rows with the columns and classes seen in :meth:`fit`.
-        X_val, y_val : default=None
+        X : table of length n_samples
+            Rows with the columns seen in :meth:`fit`.
+        y : array-like of shape (n_samples,)
+            Their labels, of the classes seen in :meth:`fit`, or their targets.
+        X_val, y_val : like X and y, default=None
             Rows to value against, in place of those that ``fit`` used.
         score_params : dict, default=None
             Per-row data of ``X_val`` for the objective.
@@ -82,11 +87,9 @@ class Subsampler(BaseValuator):
         indices : ndarray
             Sorted positions in X.
         """
-        from skvalue.utility.base import numerics
-
         self._validate_params()
         held = {"X_val": X_val, "y_val": y_val, "score_params": score_params}
         problem = build_problem(self._checked(X), y, codec=self._codec, seed=self._fit_seed, **held)
-        self._check(problem)
-        with numerics("cpu"):
+        resolve_size(self.subset_size, len(problem.pool))
+        with numerics():
             return np.flatnonzero(self._weigh(*self._appraise_new(problem)).weights)

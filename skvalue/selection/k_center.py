@@ -1,9 +1,11 @@
 """Greedy k-center selection."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+import torch
 
+from skvalue._typing import CV, Constraints, Device, Seed
 from skvalue.audit import LabelAuditor
 from skvalue.data import Problem
 from skvalue.data.rows import sample
@@ -39,14 +41,47 @@ class KCenterSubsampler(Subsampler):
         Cover each class, or each decile of a numeric target, at its share. False is the published form.
     drop_harmful : bool, default=True
         First drop the rows that the auditor flags. False is the published form.
-    auditor, cv, task, device, random_state, verbose
-        As in :class:`DVRLWeighter`.
+    auditor : "auto", LabelAuditor or None, default="auto"
+        Finds the wrong labels, which are flagged. Its ``cv``, ``device`` and ``random_state`` follow this estimator's
+        unless they are set. With None, no row is flagged.
+    cv : int, splitter or iterable of splits, default=None
+        How rows are held out from the auditor's experts. None is five stratified folds.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" follows y.
+    device : str or torch.device, default="cpu"
+        Where the auditor's linear models are solved.
+    random_state : int or RandomState, default=None
+        Makes the result repeatable.
+    verbose : int, default=0
+        Has no effect, as there is no long loop to report on.
 
     Attributes
     ----------
     values_ : ndarray of shape (n_samples,)
         The distance from each row to the nearest of a sample of other rows, which is how little they cover it. It is
         negated for flagged rows.
+    flagged_ : ndarray of shape (n_samples,)
+        Mask of the rows judged harmful. One whose label may yet be right keeps some weight.
+    sample_weight_ : ndarray of shape (n_samples,)
+        Weights of mean one for y as given, with your own ``sample_weight`` multiplied in.
+    sample_indices_ : ndarray
+        Sorted positions of the rows with non-zero weight.
+    auditor_ : LabelAuditor or None
+        The fitted auditor, with the share of wrong labels and the suggested ones.
+    trusted_ : ndarray of shape (n_samples,)
+        Mask of the trusted rows.
+    trusted_weight_ : float
+        How many ordinary rows one trusted row counts for.
+    donor_indices_ : ndarray of shape (n_samples,)
+        After ``fit_transform``, the row of X that stands at each position of the output.
+    task_ : str
+        "classification" or "regression".
+    n_iter_, n_fits_ : int
+        Iterations run, and fits of ``estimator`` or the built-in predictor.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they are strings.
 
     References
     ----------
@@ -61,7 +96,7 @@ class KCenterSubsampler(Subsampler):
     [0, 0, 1, 1, 2, 2]
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {**Subsampler._parameter_constraints, "stratify": ["boolean"]}
+    _parameter_constraints: ClassVar[Constraints] = {**Subsampler._parameter_constraints, "stratify": ["boolean"]}
 
     def __init__(
         self,
@@ -70,10 +105,10 @@ class KCenterSubsampler(Subsampler):
         stratify: bool = True,
         drop_harmful: bool = True,
         auditor: LabelAuditor | str | None = "auto",
-        cv: Any = None,
+        cv: CV = None,
         task: str = "auto",
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: Device = "cpu",
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.subset_size = subset_size
@@ -88,11 +123,13 @@ class KCenterSubsampler(Subsampler):
 
     def _value(self, problem: Problem) -> np.ndarray:
         self.n_iter_, self.n_fits_ = 1, 0
-        return self._value_new(problem)
+        return self._novelty(problem)
 
-    def _value_new(self, problem: Problem) -> np.ndarray:
-        import torch
+    def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
+        problem = self._consult(problem)[1]
+        return problem, self._novelty(problem)
 
+    def _novelty(self, problem: Problem) -> np.ndarray:
         points = torch.tensor(problem.embedding[problem.pool])
         others = sample(np.arange(len(points)), 256, problem.seed)
         nearest = [
@@ -103,7 +140,7 @@ class KCenterSubsampler(Subsampler):
         return np.where(self._harmful(problem, distances[:, 0]), -1, 1) * distances[:, 0]
 
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-        points, strata = problem.embedding[rows], problem.strata[rows] * self.stratify
+        points, strata = problem.embedding[rows], problem.folds.strata[rows] * self.stratify
 
         def choose(cell: np.ndarray, quotas: np.ndarray) -> np.ndarray:
             groups = [(cell[strata[cell] == stratum], quota) for stratum, quota in enumerate(quotas) if quota]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -13,7 +12,7 @@ MAX_TILT = 0.9  # the most by which a chosen row's weight differs from one
 Chooser = Callable[[np.ndarray, np.ndarray], np.ndarray]  # rows and the quota of each stratum give the chosen rows
 
 
-def resolve_size(subset_size: Any, n_rows: int) -> int:
+def resolve_size(subset_size: float, n_rows: int) -> int:
     """Turn a share or a count into a count."""
     if not isinstance(subset_size, Integral):
         return max(1, round(subset_size * n_rows))

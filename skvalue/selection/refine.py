@@ -1,12 +1,11 @@
 """Completing a subset with the rows that most help a kernel model, trained on the subset, to predict all the rows."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from scipy.linalg.blas import sger
 from torch import Tensor
 
+from skvalue._typing import Device
 from skvalue.selection.quotas import apportion
 
 ROUNDS = 8  # each draws new candidates and judges
@@ -71,7 +70,7 @@ def refine(
     quotas: np.ndarray,
     seeds: np.ndarray,
     rng: np.random.Generator,
-    device: Any,
+    device: Device,
 ) -> np.ndarray:
     """Grow ``seeds`` until each stratum has its quota. ``judged`` are the rows' points as they will be met in use."""
     unit = np.float32(np.sqrt(points.var(axis=0).sum()) or 1)

@@ -1,1 +1,1 @@
-"""What a subset of rows is worth: refitted, solved in batches, or learned."""
+"""What a subset of rows is worth: refitted, or solved in batches."""

@@ -3,38 +3,19 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
 
 import numpy as np
-import torch
 from sklearn import config_context
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning
-from threadpoolctl import ThreadpoolController
 
+from skvalue._typing import Params, Scoring, Table
 from skvalue.data import Problem, Split
 from skvalue.utility.masks import pack
 from skvalue.utility.scoring import resolve_scorer
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def numerics(device: Any) -> Iterator[None]:
-    """Check the device, and keep numpy's BLAS to one thread so that its idle workers do not spin against torch's."""
-    try:
-        torch.empty(0, device=device)
-    except (AssertionError, RuntimeError, TypeError) as error:
-        raise ValueError(f"device={device!r} is not available to torch. Use device='cpu'.") from error
-    with _thread_pools().select(internal_api="openblas").limit(limits=1), torch.enable_grad():
-        yield
-
-
-def score(scorer: Callable[..., float], model: Any, X: Any, y: np.ndarray, params: dict[str, Any]) -> float:
+def score(scorer: Callable[..., float], model: BaseEstimator, X: Table, y: np.ndarray, params: Params) -> float:
     """Call a scorer; scikit-learn's only pass on other arguments than ``sample_weight`` with routing on."""
     if not params:
         return float(scorer(model, X, y))
@@ -55,7 +36,7 @@ class Utility(ABC):
         The error of each fit that failed. Such a fit scores as the empty set does.
     """
 
-    def __init__(self, problem: Problem, scoring: Any) -> None:
+    def __init__(self, problem: Problem, scoring: Scoring) -> None:
         self.problem, self.scoring, self.scorer = problem, scoring, resolve_scorer(scoring)
         self.n_fits = 0
         self.failures: list[str] = []
@@ -74,7 +55,7 @@ class Utility(ABC):
             return np.bincount(y, weights, self.problem.n_classes) / weights.sum()
         return np.array([np.average(y, weights=weights)])
 
-    def judge_params(self, split: Split) -> dict[str, Any]:
+    def judge_params(self, split: Split) -> dict[str, object]:
         """The scorer's arguments. Judges that come from X keep the weights that the user gave them."""
         weights = self.problem.weights[split.judges]
         return ({"sample_weight": weights} if np.ptp(weights) else {}) | self.problem.params_for(split.judges)

@@ -3,46 +3,58 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from torch import Tensor
 
+from skvalue._typing import Device, Matrix, Scoring, Table
+from skvalue.adapters.wrappers import Predictions
 from skvalue.data import Problem, Split
 from skvalue.data.features import as_numbers, as_table, linear_view
 from skvalue.data.rows import indexable
+from skvalue.runtime.devices import chunk_cells
+from skvalue.runtime.quiet import quiet
+from skvalue.solvers.design import Design
+from skvalue.solvers.linear import BatchedLinear, mean_square_norm
 from skvalue.utility.base import Utility, score
-from skvalue.utility.linear import BatchedLinear, mean_square_norm
-from skvalue.utility.masks import chunk_cells, sizes_of, unpack_on
+from skvalue.utility.masks import sizes_of, unpack_on
 from skvalue.utility.scoring import batched_metric, log_losses, probabilities, squared_errors
-from skvalue.utility.wrappers import Predictions
 
 MIN_CHUNK = 8  # below this, reading the rows costs more than the arithmetic
 BUILT_IN_PENALTY = 0.2  # times the mean squared norm of a row
+ROUGH_SCORES = (
+    "accuracy",
+    "balanced_accuracy",
+    "f1",
+    "f1_macro",
+    "neg_brier_score",
+)  # blind to a probability's last digits
 MAX_C = 1e3  # a weaker penalty leaves the answer to the solver's stopping rule
 
 
-def reproducible_penalty(estimator: Any, problem: Problem) -> float | None:
+def reproducible_penalty(estimator: BaseEstimator, problem: Problem) -> float | None:
     """Return the L2 penalty if the batched solver would find the model that ``estimator`` finds on this data."""
     if type(estimator) is LogisticRegression and problem.n_classes:
         settings = estimator.get_params()
         is_plain = (
             settings.get("penalty", "l2") in ("l2", "deprecated")
             and not settings["l1_ratio"]
-            and settings.get("multi_class") != "ovr"
+            and settings.get("multi_class", "auto")
+            in ("auto", "deprecated")  # "multinomial" halves two classes' penalty
             and estimator.class_weight is None
             and estimator.solver in ("lbfgs", "newton-cg", "newton-cholesky")
             and estimator.max_iter >= 100
             and estimator.tol <= 1e-4
         )
-        return 1 / estimator.C if is_plain and problem.numbers is not None and 0 < estimator.C <= MAX_C else None
+        return 1 / estimator.C if is_plain and problem.inputs.numbers is not None and 0 < estimator.C <= MAX_C else None
     if type(estimator) is Ridge and not problem.n_classes:
         is_plain = np.isscalar(estimator.alpha) and not estimator.positive and estimator.max_iter is None
         is_plain = is_plain and estimator.solver in ("auto", "cholesky", "svd") and estimator.alpha >= 1 / MAX_C
-        return float(estimator.alpha) if is_plain and problem.numbers is not None else None
+        return float(estimator.alpha) if is_plain and problem.inputs.numbers is not None else None
     return None
 
 
@@ -68,20 +80,20 @@ class BatchedUtility(Utility):
     def __init__(
         self,
         problem: Problem,
-        estimator: Any,
-        scoring: Any,
-        device: Any,
+        estimator: BaseEstimator,
+        scoring: Scoring,
+        device: Device,
         built_in_penalty: float = BUILT_IN_PENALTY,
         precise: bool = False,
-        lift: Callable[[Any], Any] | None = None,
+        lift: Callable[[Matrix], Matrix] | None = None,
     ) -> None:
         super().__init__(problem, scoring)
         self.device, self.is_built_in, self.lift = device, estimator is None, lift or (lambda features: features)
         if estimator is None:
-            X = self.lift(problem.linear_features)
-            penalty = built_in_penalty * mean_square_norm(problem.linear_features)
+            X = self.lift(problem.encoding.linear_features)
+            penalty = built_in_penalty * mean_square_norm(problem.encoding.linear_features)
         else:
-            X, penalty = problem.numbers, reproducible_penalty(estimator, problem) or 0.0
+            X, penalty = problem.inputs.numbers, reproducible_penalty(estimator, problem) or 0.0
         logistic, self.intercept = problem.n_classes > 0, estimator is None or estimator.fit_intercept
         self.centre = problem.codec.centre * self.intercept
         self.solver = BatchedLinear(
@@ -94,15 +106,15 @@ class BatchedUtility(Utility):
             dtype=torch.float32 if logistic or (estimator is None and not precise) else torch.float64,
             precise=precise,
         )
-        self.y, self.weights = torch.tensor(problem.y, device=device), self.tensor(problem.weights)
+        self.y, self.weights = torch.tensor(problem.y, device=device), self.tensor(problem.weights.copy())
         self.n_unconverged = 0
         self.is_weighted = bool((problem.weights != 1).any())
         self.metric = batched_metric(scoring, problem.codec.classes)
 
-    def tensor(self, array: Any) -> Tensor:
+    def tensor(self, array: np.ndarray | Tensor) -> Tensor:
         return torch.as_tensor(array, dtype=self.solver.dtype, device=self.device)
 
-    def fit(self, weights: Any, split: Split, start: Tensor | None = None) -> "Models":
+    def fit(self, weights: np.ndarray | Tensor, split: Split, start: Tensor | None = None) -> "Models":
         """Fit masks or weights over ``split.train``; the user's weights multiply in."""
         rows, weights = torch.as_tensor(split.train, device=self.device), self.tensor(weights)
         weights = weights * self.weights[rows] if self.is_weighted else weights
@@ -134,28 +146,30 @@ class BatchedUtility(Utility):
             yield scores
 
     def score(self, models: "Models", split: Split) -> np.ndarray:
-        outputs, params = models.outputs(split.judges), self.judge_params(split)
+        outputs, params = models.outputs(split.judges, self.scoring not in ROUGH_SCORES), self.judge_params(split)
         if self.metric is not None and set(params) <= {"sample_weight"}:
             weights = np.asarray(params.get("sample_weight", np.ones(len(split.judges))), float)
             shares = torch.tensor(weights / weights.sum(), device=self.device)
             return self.check_finite(self.metric(outputs, self.y[split.judges], shares).cpu().numpy())
-        X, y = self.problem.take(split.judges), self.problem.codec.decode(self.problem.y[split.judges])
+        X, y = self.problem.inputs.take(split.judges), self.problem.codec.decode(self.problem.y[split.judges])
 
-        def answer(number: int, asked: Any) -> np.ndarray:
+        def answer(number: int, asked: Table) -> np.ndarray:
             found = outputs if asked is X else models.outputs(self._design(asked))
             found = probabilities(found[[number]].double()) if self.solver.logistic else found[[number]]
             return (found / found.sum(1) if self.solver.logistic else found)[0].T.cpu().numpy()
 
         stand_ins = (Predictions(partial(answer, number), self.problem.codec.classes) for number in range(len(outputs)))
-        with warnings.catch_warnings(action="ignore"):
+        with quiet():
             return self.check_finite(np.array([score(self.scorer, model, X, y, params) for model in stand_ins]))
 
-    def _design(self, X: Any) -> Any:
+    def _design(self, X: Table) -> Design:
         table = as_table(indexable(X))
         if not self.is_built_in:
             return self.solver.coordinates.design(as_numbers(table))
-        features = self.problem.encoder.transform(table)
-        return self.solver.coordinates.design(self.lift(linear_view(features, self.problem.encoder.embed(features))))
+        features = self.problem.encoding.encoder.transform(table)
+        return self.solver.coordinates.design(
+            self.lift(linear_view(features, self.problem.encoding.encoder.embed(features)))
+        )
 
     def warn_of_failures(self) -> None:
         if self.n_unconverged > self.n_fits / 20:
@@ -177,11 +191,14 @@ class Models:
         self.utility, self.coefficients, self.offsets = utility, coefficients, offsets
         self.solved, self.constants = solved, constants
 
-    def outputs(self, rows: Any) -> Tensor:
-        """Predict rows of the problem, or a design: shape (batch, outputs, rows), in the units of y."""
+    def outputs(self, rows: np.ndarray | Design, exact: bool = True) -> Tensor:
+        """Predict rows of the problem, or a design: shape (batch, outputs, rows), in the units of y.
+
+        Unless they are ``exact``, probabilities near one round to it.
+        """
         utility, solver = self.utility, self.utility.solver
         design = solver.select(torch.as_tensor(rows, device=utility.device)) if isinstance(rows, np.ndarray) else rows
-        outputs = solver.predict(self.coefficients, design, self.offsets)
+        outputs = solver.predict(self.coefficients, design, self.offsets, dtype=torch.float64 if exact else None)
         if not solver.logistic:
             outputs = outputs.double() * utility.problem.codec.scale + utility.centre
         if self.constants is not None:
@@ -190,7 +207,7 @@ class Models:
 
     def losses(self, rows: np.ndarray) -> np.ndarray:
         """The training loss of each model on each row: the log loss, or half the standardised squared error."""
-        outputs, y = self.outputs(rows), self.utility.y[rows]
+        outputs, y = self.outputs(rows, exact=False), self.utility.y[rows]
         if self.utility.solver.logistic:
             return log_losses(outputs, y).cpu().numpy()
         return (squared_errors(outputs, y) / (2 * self.utility.problem.codec.scale**2)).cpu().numpy()

@@ -1,14 +1,10 @@
 """Subsets travel packed, eight members a byte, and are unpacked where they are used."""
 
-from typing import Any
-
 import numpy as np
+import torch
+from torch import Tensor
 
-CHUNK_CELLS = {"cpu": 2**21, "cuda": 2**28}  # numbers worked on at once: within the cache, or filling a GPU
-
-
-def chunk_cells(device: Any) -> int:
-    return CHUNK_CELLS["cuda" if str(device).startswith("cuda") else "cpu"]
+from skvalue._typing import Device
 
 
 def pack(masks: np.ndarray) -> np.ndarray:
@@ -19,10 +15,8 @@ def unpack(packed: np.ndarray, n_members: int) -> np.ndarray:
     return np.unpackbits(packed, axis=1, count=n_members)
 
 
-def unpack_on(packed: np.ndarray, n_members: int, device: Any) -> Any:
+def unpack_on(packed: np.ndarray, n_members: int, device: Device) -> Tensor:
     """Return the masks as a float32 tensor; only the packed bytes cross to a GPU."""
-    import torch
-
     if str(device) == "cpu":
         return torch.from_numpy(unpack(packed, n_members)).float()
     shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=device)

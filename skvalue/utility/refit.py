@@ -1,53 +1,55 @@
 """Scoring subsets by refitting the user's estimator through joblib."""
 
 import inspect
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
+from skvalue._typing import Params, Scoring, Table
+from skvalue.adapters.copies import repeatable, template
+from skvalue.adapters.fitting import fit_weighted
+from skvalue.adapters.wrappers import Predictions
 from skvalue.data import Problem, Split
 from skvalue.data.rows import take
+from skvalue.runtime.parallel import resilient_map
+from skvalue.runtime.quiet import quiet
 from skvalue.utility.base import Utility, score
-from skvalue.utility.fitting import fit_weighted, repeatable
-from skvalue.utility.parallel import resilient_map
-from skvalue.utility.wrappers import Predictions
 
 
 @dataclass
 class Job:
     """Everything that a worker needs to score subsets of one split."""
 
-    template: Any
-    scorer: Any
-    X: Any
+    template: BaseEstimator
+    scorer: Callable[..., float]
+    X: Table
     y: np.ndarray
     weights: np.ndarray
-    X_judges: Any
+    X_judges: Table
     y_judges: np.ndarray
-    params: dict[str, Any]
+    params: Params
     classes: np.ndarray | None
     empty: np.ndarray
     size: int
+    seed: int
 
     def __sizeof__(self) -> int:
         return self.size  # Dask's joblib back end ships large arguments once, and small ones with every task
 
-    def model(self, rows: np.ndarray) -> Any:
+    def model(self, rows: np.ndarray) -> BaseEstimator:
         y = self.y[rows]
         if not len(rows):
             return Predictions.constant(self.empty, self.classes)
         if self.classes is not None and (y == y[0]).all():
             return Predictions.constant((self.classes == y[0]).astype(float), self.classes)
-        return fit_weighted(clone(self.template), take(self.X, rows), y, self.weights[rows], self.classes)
+        return fit_weighted(clone(self.template), take(self.X, rows), y, self.weights[rows], self.classes, self.seed)
 
     def score(self, rows: np.ndarray) -> float:
         # Small subsets draw warnings about convergence and absent classes that say nothing about the user's data.
-        with warnings.catch_warnings(action="ignore"):
+        with quiet():
             return score(self.scorer, self.model(rows), self.X_judges, self.y_judges, self.params)
 
 
@@ -64,9 +66,9 @@ def attempt(job: Job, packed: bytes) -> tuple[float, str]:
 class RefitUtility(Utility):
     """Fits a clone of ``estimator`` to each subset. It sees X as the user gave it."""
 
-    def __init__(self, problem: Problem, estimator: Any, scoring: Any, n_jobs: int | None) -> None:
+    def __init__(self, problem: Problem, estimator: BaseEstimator, scoring: Scoring, n_jobs: int | None) -> None:
         super().__init__(problem, scoring)
-        self.template, self.n_jobs = repeatable(estimator, problem.seed), n_jobs
+        self.template, self.n_jobs = template(repeatable(estimator, problem.seed)), n_jobs
         self.has_worked = False
         self.last: tuple[Split, Job] | None = None
 
@@ -77,10 +79,10 @@ class RefitUtility(Utility):
             if not any(p.kind == p.VAR_KEYWORD or name == "sample_weight" for name, p in accepted.items()):
                 params = problem.params_for(split.judges)
             y, y_judges = (problem.codec.decode(problem.y[rows]) for rows in split)
-            train = problem.take(split.train), y, problem.weights[split.train]
-            judges = problem.take(split.judges), y_judges, params
-            size = 8 * (len(y) + len(y_judges)) * (problem.tables[0].shape[1] + 2)
-            rest = problem.codec.classes, self.empty_output(split), size
+            train = problem.inputs.take(split.train), y, problem.weights[split.train]
+            judges = problem.inputs.take(split.judges), y_judges, params
+            size = 8 * (len(y) + len(y_judges)) * (problem.inputs.tables[0].shape[1] + 2)
+            rest = problem.codec.classes, self.empty_output(split), size, problem.seed
             self.last = split, Job(self.template, self.scorer, *train, *judges, *rest)
         return self.last[1]
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 from torch import Tensor
+
+from skvalue._typing import Column, Scoring
 
 RMSPE = "neg_root_mean_squared_percentage_error"
 EPSILON = float(np.finfo(float).eps)
@@ -17,12 +18,12 @@ EPSILON = float(np.finfo(float).eps)
 Metric = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-def _rmspe(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+def _rmspe(y_true: np.ndarray, y_pred: np.ndarray, sample_weight: Column | None = None) -> float:
     relative = (y_true - y_pred) / np.maximum(np.abs(y_true), EPSILON)
     return float(np.sqrt(np.average(relative**2, weights=sample_weight)))
 
 
-def resolve_scorer(scoring: Any) -> Callable[..., float]:
+def resolve_scorer(scoring: Scoring) -> Callable[..., float]:
     if scoring == RMSPE:
         return make_scorer(_rmspe, greater_is_better=False)
     if isinstance(scoring, str) and scoring not in get_scorer_names():
@@ -106,7 +107,7 @@ REGRESSION_METRICS: dict[str, Metric] = {
 }
 
 
-def batched_metric(scoring: Any, classes: np.ndarray | None) -> Metric | None:
+def batched_metric(scoring: Scoring, classes: np.ndarray | None) -> Metric | None:
     """Return the tensor form of a scorer's name, if it has one for this kind of target."""
     if not isinstance(scoring, str):
         return None

@@ -1,10 +1,10 @@
 """Applying weights where y cannot change: by choosing which row of X stands beside each target."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
+from skvalue._typing import Device
 from skvalue.data import Problem
 from skvalue.utility.probe import advantage, probe
 from skvalue.weighting.trusted import choose_multiplier
@@ -34,7 +34,7 @@ def choose_donors(y: np.ndarray, weights: np.ndarray, is_classification: bool) -
     return donors
 
 
-def resample(problem: Problem, valued: Weights, device: Any) -> np.ndarray:
+def resample(problem: Problem, valued: Weights, device: Device) -> np.ndarray:
     """Return the donor of each row of X, or raise where resampling cannot deliver what the weights gain."""
     y, n_rows = problem.y[: problem.n_rows], problem.n_rows
 
@@ -65,7 +65,7 @@ def resample(problem: Problem, valued: Weights, device: Any) -> np.ndarray:
     return donors
 
 
-def _check_gain_survives(problem: Problem, weights: np.ndarray, donors: np.ndarray, device: Any) -> None:
+def _check_gain_survives(problem: Problem, weights: np.ndarray, donors: np.ndarray, device: Device) -> None:
     weightings = np.zeros((2, len(problem.y)))
     weightings[0, : problem.n_rows], weightings[1, : problem.n_rows] = 1, weights
     judges, _, (plain, weighted), _ = probe(problem, weightings, device)

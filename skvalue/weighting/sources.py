@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
+from skvalue._typing import Device
 from skvalue.data import Problem
 from skvalue.utility.probe import advantage, probe
 from skvalue.weighting.weights import Weighing, Weights
@@ -14,12 +14,12 @@ SURE = 2.0  # standard errors
 MAX_TRIED = 10  # of the suspects, from the worst up
 
 
-def drop_sources(problem: Problem, weighing: Weighing, suspects: Iterable[np.ndarray], device: Any) -> Weighing:
+def drop_sources(problem: Problem, weighing: Weighing, suspects: Iterable[np.ndarray], device: Device) -> Weighing:
     """Drop each suspect, a mask over the pool, whose rows clearly raise the held-out loss and help no class.
 
     A source that supplies a rare class can lower a score such as accuracy, and the class still needs it.
     """
-    problem = problem.tamed
+    problem = problem.tamed()
     classes = problem.y if problem.n_classes else np.zeros(len(problem.y), int)
     credit = 1 if problem.audit is None else problem.audit.credit
     for suspect in islice(suspects, MAX_TRIED):

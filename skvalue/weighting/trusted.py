@@ -1,11 +1,11 @@
 """How much trusted rows outweigh the others."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from skvalue._typing import Device
 from skvalue.data import Problem, Split
 from skvalue.data.rows import sample
 from skvalue.evidence.experts import BoostedExpert, Rows
@@ -29,7 +29,7 @@ def can_judge(problem: Problem) -> bool:
     return is_elsewhere or problem.reference_is_whole
 
 
-def choose_multiplier(problem: Problem, weights_for: Callable[[float], np.ndarray], device: Any) -> float:
+def choose_multiplier(problem: Problem, weights_for: Callable[[float], np.ndarray], device: Device) -> float:
     """Return the multiplier that serves held-out trusted rows best, or one unless it clearly helps.
 
     The better of a linear and a boosted model decides, as the likelier match for the user's. ``weights_for`` maps a
@@ -38,7 +38,7 @@ def choose_multiplier(problem: Problem, weights_for: Callable[[float], np.ndarra
     n_trusted = np.count_nonzero(problem.weights[: problem.n_rows][problem.trusted])
     if not n_trusted or not can_judge(problem):
         return 1.0
-    problem = problem.tamed
+    problem = problem.tamed()
     n_steps = np.log(max(MAX_RATIO * len(problem.pool) / n_trusted, STEP)) / np.log(STEP)
     multipliers = STEP ** np.arange(n_steps)
     weightings = np.zeros((len(multipliers), len(problem.y)))
@@ -53,7 +53,7 @@ def choose_multiplier(problem: Problem, weights_for: Callable[[float], np.ndarra
         return float(candidates[best]) if is_clear else 1.0
 
     chosen = best_of(multipliers, losses)
-    if chosen > 1 and problem.n_classes <= MAX_BOOSTED_CLASSES and not sparse.issparse(problem.features):
+    if chosen > 1 and problem.n_classes <= MAX_BOOSTED_CLASSES and not sparse.issparse(problem.encoding.features):
         boosted = _boosted_losses(problem, weightings[::2], judges)
         if (boosted @ shares).min() < (losses @ shares).min():
             return best_of(multipliers[::2], boosted)
@@ -64,7 +64,7 @@ def _boosted_losses(problem: Problem, weightings: np.ndarray, judges: np.ndarray
     pool = sample(problem.pool, PROBE_ROWS // max(problem.n_classes, 1), problem.seed)
     rows = np.r_[judges, pool]
     data = Rows.of(problem, rows, problem.codec.matrix(problem.y[rows]), np.ones(len(rows)))
-    held = [np.isin(rows, split.judges) for split in problem.runs(judges, 5)]
+    held = [np.isin(rows, split.judges) for split in problem.folds.runs(judges, 5)]
     data.splits = [Split(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in held]
     losses = []
     for weights in weightings[:, rows]:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skvalue.adapters.lesson import Corrections, Lesson
 from skvalue.data import Problem
-from skvalue.utility.relabelling import Corrections, Lesson
 
 NEGLIGIBLE = 0.02  # a label less likely than this is not worth a row
 MAX_LABELS = 5  # of one row, which bounds the growth of the training set

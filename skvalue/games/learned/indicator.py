@@ -2,28 +2,39 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.validation import has_fit_parameter
 
 from skvalue._sklearn import LinearModel
-from skvalue.utility.fitting import comes_from, repeatable
-from skvalue.utility.learned.base import Players, Surrogate, values_by_orders
-from skvalue.utility.learned.sample import Sample
-from skvalue.utility.learned.semivalues import Semivalue
+from skvalue.adapters.copies import repeatable
+from skvalue.adapters.kinds import comes_from
+from skvalue.games.learned.base import Players, Surrogate, values_by_orders
+from skvalue.games.learned.sample import Sample
+from skvalue.games.learned.semivalues import Semivalue
 
-Tree = tuple[Any, Any, Any, Any]  # left children (-1 at a leaf), right children, split features, leaf outputs
+# For each node: its child without the player (-1 at a leaf), its child with the player, that player, and its output.
+Tree = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-def trees_of(model: Any) -> list[Tree] | None:
+def _booster_tree(tree: dict[str, list[float]], missing: float) -> Tree:
+    """XGBoost sends the value that it takes for missing the node's default way, wherever the threshold lies."""
+    thresholds = np.array(tree["split_conditions"])
+    goes_left = (np.array(tree["default_left"], bool) if value == missing else value < thresholds for value in (0, 1))
+    absent, present = (np.where(side, tree["left_children"], tree["right_children"]) for side in goes_left)
+    return absent, present, np.array(tree["split_indices"]), thresholds
+
+
+def trees_of(model: BaseEstimator) -> list[Tree] | None:
     """Return the trees whose outputs add up to a model's prediction, up to a constant; None for other models."""
     if comes_from(model, "xgboost") and model.objective == "reg:squarederror" and model.booster in (None, "gbtree"):
         trees = json.loads(model.get_booster().save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
-        return [(t["left_children"], t["right_children"], t["split_indices"], t["split_conditions"]) for t in trees]
+        return [_booster_tree(tree, model.missing) for tree in trees]
     if isinstance(model, DecisionTreeRegressor):
         members, share = [model], 1.0
     elif isinstance(model, RandomForestRegressor | ExtraTreesRegressor):
@@ -37,7 +48,7 @@ def trees_of(model: Any) -> list[Tree] | None:
 
 def _leaves(tree: Tree) -> Iterator[tuple[float, tuple[int, ...], tuple[int, ...]]]:
     """Yield each leaf's output, the players that it needs present, and those that it needs absent."""
-    left, right, features, outputs = tree
+    left, right, features, outputs = (part.tolist() for part in tree)
     pending: list[tuple[int, tuple[int, ...], tuple[int, ...]]] = [(0, (), ())]
     while pending:
         node, present, absent = pending.pop()
@@ -77,7 +88,7 @@ class IndicatorSurrogate(Surrogate):
 
     max_players = 5000
 
-    def __init__(self, regressor: Any = None, detrend: bool = True) -> None:
+    def __init__(self, regressor: BaseEstimator | None = None, detrend: bool = True) -> None:
         self.regressor = regressor
         self.detrend = detrend
 

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from skvalue.utility.learned.sample import Sample
-from skvalue.utility.learned.semivalues import Semivalue
+from skvalue._typing import Device
+from skvalue.games.learned.sample import Sample
+from skvalue.games.learned.semivalues import Semivalue
+from skvalue.runtime.state import Versioned
 
 PREFIXES = 100_000  # that are predicted when a surrogate's values have no closed form
 
@@ -18,7 +20,7 @@ class Players(Protocol):
 
     n_players: int
     seed: int
-    device: Any
+    device: Device
 
     @property
     def traits(self) -> np.ndarray:
@@ -47,7 +49,7 @@ class CrossFit(NamedTuple):
         return 1 - float(np.mean((sample.scores - self.predicted) ** 2) / (sample.scores.var() + 1e-300))
 
 
-class Surrogate(BaseEstimator, ABC):
+class Surrogate(Versioned, BaseEstimator, ABC):
     """A model of the utility of subsets."""
 
     n_folds = 5
@@ -82,7 +84,7 @@ class Surrogate(BaseEstimator, ABC):
 
 
 def values_by_orders(
-    prefix_scores: Callable[[np.ndarray], np.ndarray], n_players: int, semivalue: Semivalue, seed: Any, cost: int
+    prefix_scores: Callable[[np.ndarray], np.ndarray], n_players: int, semivalue: Semivalue, seed: list[int], cost: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Estimate values from random orders, whose n + 1 prefixes ``prefix_scores`` scores at ``cost`` cells each."""
     rng, n_orders = np.random.default_rng(seed), max(4, PREFIXES // n_players)

@@ -3,10 +3,11 @@
 from typing import Self
 
 import numpy as np
+import torch
 
-from skvalue.utility.learned.base import CrossFit, Players, Surrogate
-from skvalue.utility.learned.sample import Sample
-from skvalue.utility.learned.semivalues import Semivalue
+from skvalue.games.learned.base import CrossFit, Players, Surrogate
+from skvalue.games.learned.sample import Sample
+from skvalue.games.learned.semivalues import Semivalue
 
 N_SHAPES = 3  # an effect's course over log size: level, slope and bend
 MAX_OWN_EFFECTS = 1200  # the solve is cubic in these; beyond it the residual correction alone tells players apart
@@ -45,8 +46,6 @@ class SizeAwareSurrogate(Surrogate):
         return self
 
     def _fit(self, sample: Sample, players: Players) -> np.ndarray:
-        import torch
-
         n, logs = sample.n_players, np.log1p(sample.sizes)
         self.trend_, self.spread_ = sample.trend, sample.spread
         sizes = np.arange(n + 1).clip(max(sample.sizes.min(), 1), max(min(sample.sizes.max(), n - 1), 1))
@@ -102,8 +101,6 @@ class SizeAwareSurrogate(Surrogate):
 
     def cross_fit(self, sample: Sample, players: Players, semivalue: Semivalue) -> CrossFit:
         """Leave out one subset at a time, which a linear model can do without refitting."""
-        import torch
-
         design, spread = self._fit(sample, players), self.spread_[sample.sizes]
         pulls = (torch.from_numpy(design) @ torch.from_numpy(self.inverse_)).numpy()
         leverages = np.einsum("ij,ij->i", pulls, design).clip(max=0.99)

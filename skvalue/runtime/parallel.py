@@ -5,13 +5,37 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import TypeVar
 
-from joblib.parallel import ThreadingBackend, get_active_backend
-from sklearn.utils.parallel import Parallel, delayed
+from joblib.parallel import Parallel, ThreadingBackend, get_active_backend
+from sklearn import config_context, get_config
+
+from skvalue._typing import Params
+from skvalue.runtime.numerics import numerics, torch_threads
 
 MAX_LOSSES = 3  # cancellations in a row, without one result, before giving up
 ROUND = 256  # tasks at a time, on a back end that cannot stream its results
+
+
+Item, Result, Shared = TypeVar("Item"), TypeVar("Result"), TypeVar("Shared")
+Task = tuple[Callable[..., Result], tuple[object, ...], Params]
+
+
+def _configured(config: Params, work: Callable[..., Result], *arguments: object) -> Result:
+    with config_context(**config):
+        return work(*arguments)
+
+
+def _task(config: Params, work: Callable[..., Result], *arguments: object) -> Task[Result]:
+    """A task for joblib. scikit-learn's own ``delayed`` also resets the warning filters, which threads share."""
+    return _configured, (config, work, *arguments), {}
+
+
+def parallel_map(work: Callable[..., Result], cases: Iterable[tuple[object, ...]], n_jobs: int | None) -> list[Result]:
+    """Return ``work(*case)`` for each case, under the caller's scikit-learn settings."""
+    config = get_config()
+    with numerics():
+        return list(Parallel(workers(n_jobs))(_task(config, work, *case) for case in cases))
 
 
 def workers(n_jobs: int | None) -> int | None:
@@ -21,13 +45,11 @@ def workers(n_jobs: int | None) -> int | None:
 
 def threads(n_jobs: int | None) -> int:
     """The threads for skvalue's own work, on this machine. Unless joblib is told otherwise, None is torch's number."""
-    import torch
-
-    wanted = n_jobs or get_active_backend()[1] or torch.get_num_threads()
+    wanted = n_jobs or get_active_backend()[1] or torch_threads()
     return int(ThreadingBackend().effective_n_jobs(workers(wanted)))
 
 
-def threaded_map(work: Callable[[Any], Any], items: Iterable[Any], n_jobs: int | None) -> Iterator[Any]:
+def threaded_map(work: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
     """Yield ``work(item)`` in order. joblib's own threads are polled, which costs 10 ms a call."""
     if (n_threads := threads(n_jobs)) == 1:
         yield from map(work, items)
@@ -37,7 +59,7 @@ def threaded_map(work: Callable[[Any], Any], items: Iterable[Any], n_jobs: int |
 
 
 @contextmanager
-def meanwhile(work: Callable[[], Any], n_jobs: int | None) -> Iterator[Callable[[], Any]]:
+def meanwhile(work: Callable[[], Result], n_jobs: int | None) -> Iterator[Callable[[], Result]]:
     """Start some work on a thread of its own, if one is to spare, and yield a function that returns its result."""
     if threads(n_jobs) == 1:
         yield work
@@ -46,7 +68,7 @@ def meanwhile(work: Callable[[], Any], n_jobs: int | None) -> Iterator[Callable[
         yield pool.submit(work).result
 
 
-def _answers(tasks: Iterator[Any], n_jobs: int | None) -> Iterator[Any]:
+def _answers(tasks: Iterator[Task[Result]], n_jobs: int | None) -> Iterator[Result]:
     if get_active_backend()[0].supports_return_generator:
         yield from Parallel(n_jobs, return_as="generator")(tasks)
         return
@@ -55,18 +77,21 @@ def _answers(tasks: Iterator[Any], n_jobs: int | None) -> Iterator[Any]:
             yield from answers
 
 
-def resilient_map(work: Callable[..., Any], shared: Any, items: Iterator[Any], n_jobs: int | None) -> Iterator[Any]:
+def resilient_map(
+    work: Callable[[Shared, Item], Result], shared: Shared, items: Iterator[Item], n_jobs: int | None
+) -> Iterator[tuple[Item, Result]]:
     """Yield each item with ``work(shared, item)``, in order.
 
     A cluster cancels tasks when the worker that held ``shared`` is lost, so the unanswered ones are sent again.
     """
-    unanswered: deque[Any] = deque()
+    unanswered: deque[Item] = deque()
+    config = get_config()
 
-    def tasks(again: list[Any]) -> Iterator[Any]:
-        yield from (delayed(work)(shared, item) for item in again)
+    def tasks(again: list[Item]) -> Iterator[Task[Result]]:
+        yield from (_task(config, work, shared, item) for item in again)
         for item in items:
             unanswered.append(item)
-            yield delayed(work)(shared, item)
+            yield _task(config, work, shared, item)
 
     losses = 0
     while True:

@@ -1,12 +1,14 @@
 """A Deep Sets surrogate, which sees the features and labels of a subset's members."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from torch import nn
 
-from skvalue.utility.learned.base import Players, Surrogate, values_by_orders
-from skvalue.utility.learned.sample import Sample
-from skvalue.utility.learned.semivalues import Semivalue
+from skvalue.games.learned.base import Players, Surrogate, values_by_orders
+from skvalue.games.learned.sample import Sample
+from skvalue.games.learned.semivalues import Semivalue
+from skvalue.games.learned.set_network import train_set_network
 
 
 class DeepSetsSurrogate(Surrogate):
@@ -21,6 +23,7 @@ class DeepSetsSurrogate(Surrogate):
     n_steps : int, default=150
         Adam steps, each on up to 512 subsets.
     learning_rate : float, default=0.01
+        Of Adam.
     encoder : torch module, default=None
         Your own map from a player's features, label and traits to a vector; ``torch.nn.LazyLinear`` spares you the
         input width.
@@ -28,18 +31,19 @@ class DeepSetsSurrogate(Surrogate):
 
     n_folds, shares_strength, max_players = 3, True, 20_000
 
-    def __init__(self, width: int = 16, n_steps: int = 150, learning_rate: float = 0.01, encoder: Any = None) -> None:
+    def __init__(
+        self, width: int = 16, n_steps: int = 150, learning_rate: float = 0.01, encoder: nn.Module | None = None
+    ) -> None:
         self.width = width
         self.n_steps = n_steps
         self.learning_rate = learning_rate
         self.encoder = encoder
 
     def fit(self, sample: Sample, players: Players) -> Self:
-        from skvalue.utility.learned.set_network import train_set_network
-
         self.trend_, self.spread_, self.seed_ = sample.trend, sample.spread, [players.seed, *sample.draws[:5]]
         targets = sample.deviations / self.spread_[sample.sizes]
-        self.net_ = train_set_network(self, players, sample.masks(), targets)
+        settings = self.width, self.n_steps, self.learning_rate, self.encoder
+        self.net_ = train_set_network(*settings, players, sample.masks(), targets)
         return self
 
     def predict(self, sample: Sample) -> np.ndarray:

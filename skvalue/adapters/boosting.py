@@ -1,41 +1,42 @@
 """The estimator that a meta-estimator trains when it is given none."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags
 
+from skvalue._typing import Column, Table
 from skvalue.data.features import FeatureEncoder, as_table
 from skvalue.data.rows import indexable
 from skvalue.data.targets import CLASSIFICATION
+from skvalue.runtime.state import Versioned
 
 
-class Embedder(TransformerMixin, BaseEstimator):
+class Embedder(Versioned, TransformerMixin, BaseEstimator):
     """Turns any supported X into a dense numeric matrix."""
 
-    def fit(self, X: Any, y: Any = None) -> "Embedder":
-        self.encoder_ = FeatureEncoder(as_table(indexable(X)))
-        self.transform(X)
+    def fit(self, X: Table, y: Column | None = None) -> "Embedder":
+        self.encoder_ = FeatureEncoder(table := as_table(indexable(X)))
+        self.encoder_.learn_basis(self.encoder_.transform(table))
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Table) -> np.ndarray:
         return self.encoder_.embed(self.encoder_.transform(as_table(indexable(X))))
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
 
-class Binner(TransformerMixin, BaseEstimator):
+class Binner(Versioned, TransformerMixin, BaseEstimator):
     """Numbers each column's quantile bins. Boosting would find them itself, but slowly once rows have weights."""
 
     def __init__(self, n_bins: int) -> None:
         self.n_bins = n_bins
 
-    def fit(self, X: np.ndarray, y: Any = None) -> "Binner":
+    def fit(self, X: np.ndarray, y: Column | None = None) -> "Binner":
         levels = np.arange(1, self.n_bins) / self.n_bins
         self.edges_ = []
         for column in np.sort(X.T):

@@ -1,24 +1,25 @@
 """Matrices of rows on a device, with the two products that a linear model needs."""
 
-import warnings
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from skvalue._typing import Device, Matrix
+from skvalue.runtime.quiet import quiet
+
 LONG_BATCH = 16  # enough for the batch axis to be the innermost of elementwise work
 
 
-def to_tensor(matrix: Any, device: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+def to_tensor(matrix: Matrix, device: Device, dtype: torch.dtype = torch.float32) -> Tensor:
     """Copy a dense or sparse matrix to a device."""
     if not sparse.issparse(matrix):
         return torch.tensor(np.ascontiguousarray(matrix), dtype=dtype, device=device)
     csr = sparse.csr_array(matrix, copy=True)
     csr.sum_duplicates()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls its CSR support beta
+    with quiet():  # torch calls its CSR support beta
         starts, columns, values = (torch.tensor(part) for part in (csr.indptr, csr.indices, csr.data))
         return torch.sparse_csr_tensor(starts, columns, values, csr.shape, dtype=dtype, device=device)
 
@@ -68,7 +69,7 @@ def _times(matrix: Tensor, block: Tensor) -> Tensor:
 class SparseDesign(Design):
     """Sparse rows."""
 
-    def __init__(self, source: Any, device: Any, dtype: torch.dtype) -> None:
+    def __init__(self, source: sparse.csr_array, device: Device, dtype: torch.dtype) -> None:
         self.source, self.place = source, (device, dtype)
 
     @cached_property

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from skvalue.utility.masks import chunk_cells, sizes_of, unpack, unpack_on
+from skvalue._typing import Device
+from skvalue.runtime.devices import chunk_cells
+from skvalue.solvers.design import to_tensor
+from skvalue.utility.masks import sizes_of, unpack, unpack_on
 
 
 def hats(positions: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -27,7 +30,7 @@ class Sample:
     n_players: int
     chances: np.ndarray
     draws: np.ndarray
-    device: Any = "cpu"
+    device: Device = "cpu"
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -38,22 +41,18 @@ class Sample:
     def masks(self) -> np.ndarray:
         return unpack(self.packed, self.n_players)
 
-    def _chunks(self) -> Iterator[tuple[slice, Any]]:
+    def _chunks(self) -> Iterator[tuple[slice, Tensor]]:
         size = max(8, chunk_cells(self.device) // self.n_players)
         for rows in (slice(start, start + size) for start in range(0, len(self), size)):
             yield rows, unpack_on(self.packed[rows], self.n_players, self.device)
 
     def member_sums(self, columns: np.ndarray) -> np.ndarray:
         """For each subset, the sum of ``columns`` over its players."""
-        from skvalue.utility.design import to_tensor
-
         matrix = to_tensor(columns, self.device)
         return np.vstack([(masks @ matrix).cpu().numpy() for _, masks in self._chunks()])
 
     def player_sums(self, columns: np.ndarray) -> np.ndarray:
         """For each player, the sum of ``columns`` over the subsets that hold it."""
-        from skvalue.utility.design import to_tensor
-
         units = np.abs(columns).max(axis=0) + 1e-300
         matrix, total = to_tensor(columns / units, self.device), np.zeros((columns.shape[1], self.n_players))
         for rows, masks in self._chunks():

@@ -1,13 +1,12 @@
 """Changes of coordinates that make a ridge-penalised linear model cheaper to solve, and leave its optimum as it is."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn.utils.extmath import safe_sparse_dot
 
-from skvalue.utility.design import Design, SparseDesign, to_tensor
+from skvalue._typing import Device, Matrix
+from skvalue.solvers.design import Design, SparseDesign, to_tensor
 
 SAMPLE_ROWS = 20_000  # that set the scales, and that are converted at once
 MAX_SPAN = 500  # rows up to which dense products in their span beat sparse ones
@@ -22,10 +21,10 @@ class Coordinates:
     sake of float32, and ``penalties`` are rescaled to match.
     """
 
-    def __init__(self, X: Any, penalty: float, intercept: bool, device: Any, dtype: torch.dtype) -> None:
+    def __init__(self, X: Matrix, penalty: float, intercept: bool, device: Device, dtype: torch.dtype) -> None:
         self.intercept, self.device, self.dtype, self.width = intercept, device, dtype, X.shape[1]
         self.used = np.flatnonzero(np.bincount(X.indices)) if sparse.issparse(X) and X.nnz else slice(None)
-        self.span: tuple[Any, np.ndarray] | None = None
+        self.span: tuple[Matrix, np.ndarray] | None = None
         X = X[:, self.used]
         if X.shape[0] <= min(MAX_SPAN, X.shape[1] / 2) and abs(X).max() <= MAX_RANGE * penalty**0.5:
             rows = X.astype(float)
@@ -41,7 +40,7 @@ class Coordinates:
             self.spread = np.sqrt(((sample - self.centre) ** 2).mean(axis=0) + penalty / len(X))
         self.penalties = to_tensor(np.r_[penalty / self.spread**2, np.zeros(int(intercept))], device, dtype)
 
-    def design(self, X: Any) -> Design:
+    def design(self, X: Matrix) -> Design:
         """Put rows in these coordinates."""
         X, n_rows = X[:, self.used], X.shape[0]
         if self.is_sparse:

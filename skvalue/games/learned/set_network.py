@@ -1,15 +1,14 @@
 """The network of the Deep Sets surrogate."""
 
 from copy import deepcopy
-from typing import Any
 
 import numpy as np
 import torch
 from skorch import NeuralNet
 from torch import Tensor, nn
 
-from skvalue.utility.learned.base import Players
-from skvalue.utility.nets import seeded
+from skvalue.games.learned.base import Players
+from skvalue.runtime.seeding import Seeded
 
 BATCH = 512
 WEIGHT_DECAY = 0.01  # utilities are mostly noise to a network this flexible
@@ -44,19 +43,27 @@ class SetNetwork(nn.Module):
         return self._read(sums, sizes).cpu().double().numpy()
 
 
-def train_set_network(settings: Any, players: Players, masks: np.ndarray, targets: np.ndarray) -> NeuralNet:
+def train_set_network(
+    width: int,
+    n_steps: int,
+    learning_rate: float,
+    encoder: nn.Module | None,
+    players: Players,
+    masks: np.ndarray,
+    targets: np.ndarray,
+) -> NeuralNet:
     members = torch.tensor(np.hstack([players.contents, players.traits])).float()
-    with seeded(players.seed, players.device):
+    with Seeded(players.seed, players.device):
         net = NeuralNet(
-            SetNetwork(members, settings.width, settings.encoder),
+            SetNetwork(members, width, encoder),
             nn.MSELoss,
             optimizer=torch.optim.Adam,
             optimizer__weight_decay=WEIGHT_DECAY,
-            lr=settings.learning_rate,
+            lr=learning_rate,
             device=players.device,
         ).initialize()
         inputs, wanted = torch.tensor(masks), torch.tensor(targets).float()
-        for _ in range(settings.n_steps):
+        for _ in range(n_steps):
             rows = torch.randint(len(inputs), (min(BATCH, len(inputs)),))
             net.train_step((inputs[rows], wanted[rows]))
     return net

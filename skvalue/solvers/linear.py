@@ -1,18 +1,19 @@
 """Logistic and ridge regression on many weightings of the same rows at once."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from skvalue.utility.coordinates import Coordinates
-from skvalue.utility.curvature import invert
-from skvalue.utility.design import Design, SparseDesign, to_tensor
-from skvalue.utility.grouping import groups
-from skvalue.utility.lbfgs import Operator, minimise
-from skvalue.utility.masks import chunk_cells
+from skvalue._typing import Device, Matrix
+from skvalue.runtime.devices import chunk_cells
+from skvalue.solvers.coordinates import Coordinates
+from skvalue.solvers.curvature import Preconditioner, invert
+from skvalue.solvers.design import Design, SparseDesign, to_tensor
+from skvalue.solvers.grouping import groups
+from skvalue.solvers.lbfgs import Operator, minimise
 
 # On the Newton decrement for each row and parameter; in float32 about as tight as scikit-learn's default stop.
 TOLERANCES = {torch.float32: 1e-8, torch.float64: 1e-15}
@@ -24,7 +25,7 @@ STEP_PRICE = 16  # the calls of one step, in chunks of multiplications
 ABSENT = -1e4  # the logit of a class that a subset lacks
 
 
-def mean_square_norm(features: Any) -> float:
+def mean_square_norm(features: Matrix) -> float:
     """The ridge penalty that counts as one row's worth of doubt, whatever the width and the encoding."""
     sample = features[:: features.shape[0] // 5000 + 1]
     return float((sample * sample).sum() / sample.shape[0]) or 1.0
@@ -34,7 +35,7 @@ class Anchor(NamedTuple):
     """Coefficients to start from, of shape (outputs, features), and the inverse Hessian there."""
 
     start: Tensor
-    precondition: Any
+    precondition: Preconditioner
 
 
 class BatchedLinear:
@@ -55,13 +56,13 @@ class BatchedLinear:
 
     def __init__(
         self,
-        X: Any,
+        X: Matrix,
         targets: np.ndarray,
         *,
         logistic: bool,
         penalty: float,
         intercept: bool = True,
-        device: Any = "cpu",
+        device: Device = "cpu",
         dtype: torch.dtype = torch.float32,
         precise: bool = False,
     ) -> None:
@@ -77,15 +78,20 @@ class BatchedLinear:
         self.centred: tuple[Tensor, Anchor] | None = None
 
     def predict(
-        self, coefficients: Tensor, design: Design, offsets: Tensor | None = None, space: Tensor | None = None
+        self,
+        coefficients: Tensor,
+        design: Design,
+        offsets: Tensor | None = None,
+        space: Tensor | None = None,
+        dtype: torch.dtype | None = None,
     ) -> Tensor:
         """Return outputs of shape (batch, outputs, rows); two classes have one output, the second's probability."""
         if not self.logistic:
             return design.forward(coefficients, space)
         if len(self.targets) == 1:
-            return design.forward(coefficients, space).sigmoid_()
+            return design.forward(coefficients, space).to(dtype=dtype).sigmoid_()
         # A softmax in place and in base two, which takes a third of the time of torch's own.
-        outputs = design.forward(coefficients / np.log(2), space)
+        outputs = design.forward(coefficients / np.log(2), space).to(dtype=dtype)
         outputs = outputs if offsets is None else outputs.add_(offsets)
         outputs.sub_(outputs.amax(1, keepdim=True)).clamp_(min=-100).exp2_()
         return outputs.mul_(outputs.sum(1, keepdim=True).reciprocal_())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from skvalue.utility.design import Design, SparseDesign
+from skvalue.solvers.design import Design, SparseDesign
 
 CLASS_HESSIANS = 2e6  # numbers up to which each class may have a Hessian of its own
 SHARED_HESSIAN = 2500  # dense features up to which a Hessian is inverted

@@ -1,0 +1,23 @@
+"""The types that recur in the package's signatures."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.model_selection import BaseCrossValidator
+
+if TYPE_CHECKING:
+    import torch
+
+Matrix: TypeAlias = np.ndarray | sparse.sparray | sparse.spmatrix
+Table: TypeAlias = Matrix | pd.DataFrame | pd.Series | Sequence  # a polars frame is one too
+Column: TypeAlias = np.ndarray | pd.Series | Sequence
+Params: TypeAlias = Mapping[str, object]
+Constraints: TypeAlias = dict[str, list[object] | str]  # of each parameter, as scikit-learn validates them
+
+CV: TypeAlias = int | BaseCrossValidator | Iterable[tuple[Column, Column]] | None
+Device: TypeAlias = Union[str, "torch.device"]
+Scoring: TypeAlias = str | Callable[..., float] | None
+Seed: TypeAlias = int | np.random.RandomState | None

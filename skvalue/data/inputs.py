@@ -1,0 +1,73 @@
+"""The rows as the user gave them."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from skvalue._typing import Matrix, Params, Table
+from skvalue.data.features import as_numbers, column_kinds, stack
+from skvalue.data.rows import join, take
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The arguments of ``fit`` that are passed on as they are. Rows are numbered through X, then through ``X_val``."""
+
+    X: Table
+    X_val: Table | None
+    tables: tuple[Matrix | pd.DataFrame, ...]  # of X and any X_val
+    index: pd.Index
+    sources: np.ndarray | None
+    probabilities: np.ndarray | None  # held-out predictions made elsewhere; NaN for the rows of X_val
+    score_params: Params
+
+    @cached_property
+    def arrays(self) -> Matrix | None:
+        """The rows in their own shape, if they are numeric and complete."""
+        blocks = [numbers for numbers in map(as_numbers, self.tables) if numbers is not None]
+        if len(blocks) < len(self.tables):
+            return None
+        return stack(blocks).reshape(-1, *np.shape(self.X)[1:]) if getattr(self.X, "ndim", 2) > 2 else stack(blocks)
+
+    @property
+    def numbers(self) -> Matrix | None:
+        """The same if they are a matrix."""
+        return self.arrays if getattr(self.X, "ndim", 2) == 2 else None
+
+    def take(self, rows: np.ndarray) -> Table:
+        """Return some rows in their container. Positions in X must come before those in ``X_val``."""
+        inside = rows < len(self.index)
+        if inside.all():
+            return take(self.X, rows)
+        outside = take(self.X_val, rows[~inside] - len(self.index))
+        return join(take(self.X, rows[inside]), outside) if inside.any() else outside
+
+
+def check_alike(table: Matrix | pd.DataFrame, held: Matrix | pd.DataFrame) -> None:
+    """Refuse an ``X_val`` that cannot be the same kind of data as X, and warn of a scaler that it missed."""
+    remedy = "Give X_val the preprocessing that X had (skvalue.make_pipeline does), or pass trusted rows instead."
+    if table.shape[1] != held.shape[1]:
+        raise ValueError(f"X_val has {held.shape[1]} features but X has {table.shape[1]}. {remedy}")
+    frames = [part for part in (table, held) if isinstance(part, pd.DataFrame)]
+    if len(frames) == 2 and list(table.columns) != list(held.columns):
+        raise ValueError(f"The column names of X_val differ from those of X, or come in another order. {remedy}")
+    if frames:
+        kinds = [column_kinds(p) if isinstance(p, pd.DataFrame) else ["number"] * p.shape[1] for p in (table, held)]
+        empty = held.isna().all().to_numpy() if isinstance(held, pd.DataFrame) else False
+        if ((np.array(kinds[0]) != np.array(kinds[1])) & ~np.array(empty)).any():
+            raise ValueError(f"The dtypes of X_val's columns differ from those of X. {remedy}")
+        if set(kinds[0]) != {"number"}:
+            return
+    if sparse.issparse(table) or sparse.issparse(held):
+        return
+    ours, theirs = (np.asarray(pd.DataFrame(part).iloc[:, :50].astype(float)) for part in (table, held))
+    spread = ours.std(axis=0)
+    standardised = np.allclose(ours.mean(axis=0), 0, atol=1e-5) and np.allclose(spread[spread > 0], 1, atol=1e-4)
+    if standardised and spread.any() and len(theirs) > 1:
+        distance = np.abs(np.log(np.sqrt((theirs[:, spread > 0] ** 2).mean(axis=0)) + 1e-12))
+        if np.median(distance) > np.log(3):
+            warnings.warn(f"X is exactly standardised and X_val is far from it. {remedy}", stacklevel=2)

@@ -1,0 +1,1 @@
+"""Workers, devices, seeds and warnings: what fits share with the rest of the process."""

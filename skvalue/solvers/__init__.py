@@ -1,0 +1,1 @@
+"""Linear models, solved for many weightings of the same rows at once."""
