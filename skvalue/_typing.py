@@ -1,7 +1,7 @@
 """The types that recur in the package's signatures."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, Union
 
 import numpy as np
 import pandas as pd
@@ -21,3 +21,7 @@ CV: TypeAlias = int | BaseCrossValidator | Iterable[tuple[Column, Column]] | Non
 Device: TypeAlias = Union[str, "torch.device"]
 Scoring: TypeAlias = str | Callable[..., float] | None
 Seed: TypeAlias = int | np.random.RandomState | None
+
+
+def is_sparse(X: object) -> TypeGuard[sparse.csr_array]:
+    return sparse.issparse(X)

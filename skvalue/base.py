@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from skvalue.adapters.kinds import task_of
 from skvalue.adapters.lesson import Corrections
 from skvalue.data import Problem, build_problem
 from skvalue.data.features import as_table
+from skvalue.data.problem import FitData
 from skvalue.data.rows import column, indexable, take
 from skvalue.data.targets import CLASSIFICATION, REGRESSION, read_target
 from skvalue.runtime.devices import reachable
@@ -90,7 +91,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
     auditor: "LabelAuditor | str | None" = "auto"
     cv: CV
     task: str
-    device: Device
+    device: Device | None
+    _weights: Weights
     random_state: Seed
     _needs_evidence = False  # whether the auditor keeps its experts, and with them the encoded rows, for new rows
     _outlasts_failure: tuple[str, ...] = ()  # attributes that keep what an unfinished fit put in them
@@ -200,7 +202,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
             yield
 
     @fit_context(prefer_skip_nested_validation=False)
-    def _fit(self, X: Table, y: Column, **data: object) -> Problem:
+    def _fit(self, X: Table, y: Column, **data: Unpack[FitData]) -> Problem:
         task = self._task() if self.task == "auto" else self.task
         problem = build_problem(X, y, task=task, cv=self.cv, seed=self._seed(), **data)
         self._begin(problem)
@@ -277,7 +279,9 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
             problem = self._fit(X, y, **params)
             self.donor_indices_ = resample(problem, self._weights, self._device())
         resampled = take(problem.X, self.donor_indices_)
-        return resampled.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else resampled
+        return (
+            resampled.set_axis(problem.inputs.index) if isinstance(resampled, pd.DataFrame | pd.Series) else resampled
+        )
 
     def transform(self, X: Table) -> Table:
         """Return X unchanged: no row is touched at prediction time.

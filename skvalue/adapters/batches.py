@@ -7,28 +7,29 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
+import skorch
 import torch
-from scipy import sparse
 from skorch import NeuralNet
 from skorch.callbacks import Callback
 from torch import Tensor, nn
-from torch.utils.data import Dataset, Subset, default_collate
+from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 from torch.utils.hooks import RemovableHandle
 
-from skvalue._typing import Device, Matrix
+from skvalue._typing import Device, Matrix, is_sparse
 
 Batch = tuple[Tensor, Tensor]
+Collate = Callable[[list[Batch]], Batch]
 
 
 def dense_tensor(rows: Matrix | Tensor, device: Device = "cpu") -> Tensor:
     """A few rows of a network's input as a tensor."""
-    return torch.as_tensor(rows.toarray() if sparse.issparse(rows) else rows, device=device)
+    return torch.as_tensor(rows.toarray() if is_sparse(rows) else rows, device=device)
 
 
 class Slices:
     """Shuffled batches with their rows, cut out of the arrays: several times faster than a DataLoader."""
 
-    def __init__(self, dataset: Dataset, batch_size: int, **_: object) -> None:
+    def __init__(self, dataset: skorch.dataset.Dataset, batch_size: int, **_: object) -> None:
         self.X, self.y, self.batch_size = dataset.X, dataset.y, batch_size
 
     def __len__(self) -> int:
@@ -40,7 +41,7 @@ class Slices:
 
 
 class _WithRows(Dataset):
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: skorch.dataset.Dataset) -> None:
         self.dataset = dataset
 
     def __len__(self) -> int:
@@ -50,14 +51,14 @@ class _WithRows(Dataset):
         return self.dataset[row], row
 
 
-def _collate(own: Callable[[list[Batch]], Batch], items: list[tuple[Batch, int]]) -> dict[str, object]:
+def _collate(own: Collate, items: list[tuple[Batch, int]]) -> dict[str, object]:
     return {"batch": own([item for item, _ in items]), "rows": np.array([row for _, row in items])}
 
 
 class _Noting:
     """Yields the batches of a loader, and tells a :class:`Weighting` the weights of each."""
 
-    def __init__(self, weighting: "Weighting", loader: Iterable, weights: np.ndarray) -> None:
+    def __init__(self, weighting: "Weighting", loader: DataLoader | Slices, weights: np.ndarray) -> None:
         self.weighting, self.loader, self.weights = weighting, loader, torch.tensor(weights, dtype=torch.float32)
 
     def __len__(self) -> int:
@@ -95,19 +96,26 @@ class Weighting(Callback):
             return None if weights is None else weights[dataset.indices]
         return self.weights if getattr(dataset, "X", None) is self.X else None
 
-    def batches(self, iterator: Callable[..., Iterable], dataset: Dataset, **options: object) -> Iterable[Batch]:
+    def batches(
+        self,
+        iterator: Callable[..., DataLoader | Slices],
+        dataset: Dataset,
+        collate_fn: Collate | None = None,
+        **options: object,
+    ) -> Iterable:
         """Stand in for one of the net's iterators."""
         weights = self._weights_of(dataset)
+        options |= {"collate_fn": collate_fn} if collate_fn else {}
         if weights is None or (iterator is not Slices and not self.is_uneven):
             return iterator(dataset, **options)
         if iterator is not Slices:
             dataset = _WithRows(dataset)
-            options["collate_fn"] = partial(_collate, options.get("collate_fn") or default_collate)
+            options["collate_fn"] = partial(_collate, collate_fn or default_collate)
         return _Noting(self, iterator(dataset, **options), weights)
 
     def _before(self, criterion: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         if self.current is not None and hasattr(criterion, "reduction"):
-            self.reduction, criterion.reduction = criterion.reduction, "none"
+            self.reduction, criterion.reduction = criterion.reduction, "none"  # type: ignore[assignment]
         outputs, y, *rest = inputs
         is_flat = isinstance(outputs, Tensor) and y.is_floating_point() and y.numel() == outputs.numel()
         return outputs, y.view(outputs.shape) if is_flat else y, *rest

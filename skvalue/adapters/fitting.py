@@ -59,8 +59,9 @@ def _is_sampler(step: BaseEstimator) -> bool:
 
 
 def _targets(y: Column) -> np.ndarray:
-    is_ready = isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype != object
-    return y if is_ready else read_target(column_or_1d(np.asarray(y), warn=True), "y", num_samples(y))
+    if isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype != object:
+        return y
+    return read_target(column_or_1d(np.asarray(y), warn=True), "y", num_samples(y))
 
 
 class Walk:

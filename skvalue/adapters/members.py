@@ -33,7 +33,7 @@ UNROUTED = (
 )
 PREDICTIONS = "predict", "predict_proba", "predict_log_proba", "decision_function"
 
-Fit = Callable[[BaseEstimator, Table, Column, np.ndarray | None, Params], BaseEstimator]
+Fit = Callable[..., BaseEstimator]  # of a member, X, y, its weights or None, and its other arguments
 
 
 def same_methods(*methods: str) -> MethodMapping:

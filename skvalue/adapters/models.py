@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from sklearn.pipeline import Pipeline
 
 from skvalue._sklearn import BaseSearchCV
 from skvalue._typing import Params
-from skvalue.adapters.held_out import OFFERED, accepted, numbered
+from skvalue.adapters.held_out import OFFERED, Pair, accepted, numbered
 from skvalue.adapters.kinds import comes_from, is_net, members, weights_keyword
 from skvalue.adapters.lesson import Material
 from skvalue.adapters.members import Fit, fit_members
@@ -46,7 +47,7 @@ def fit_model(model: BaseEstimator, material: Material, params: Params, fit_memb
     """
     lesson, classes, given = material.lesson, material.classes, (model, material, params)
     params = dict(params)
-    offered = params.pop(OFFERED, None)
+    offered = cast(Pair | None, params.pop(OFFERED, None))
     params = accepted(model, params, offered)
     if isinstance(model, BaseSearchCV):  # the only kind whose members see the columns and labels that it sees
         fit_member = partial(fit_member, offered=offered)

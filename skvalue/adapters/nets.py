@@ -119,7 +119,7 @@ class AnyDataNet(Wrapper):
             is_classifier = isinstance(self.estimator, NeuralNetClassifier | NeuralNetBinaryClassifier)
             if (np.bincount(y)[y].min() if is_classifier else len(y)) < 5:  # too few for skorch's five-fold split
                 self.estimator.train_split = None
-            fit_net(self.estimator, X, y if is_classifier else y.astype(float), sample_weight, **params)
+            fit_net(self.estimator, X, y if is_classifier else y.astype(float), sample_weight, (), False, **params)
         return self
 
     def _forward(self, X: Matrix) -> np.ndarray:

@@ -34,8 +34,8 @@ def _pickled(key: str, work: Callable[..., object], arguments: tuple[object, ...
 class Step:
     """An estimator with its arguments, and its place in a Pipeline. A Pipeline that ends in no model ends in None."""
 
-    estimator: BaseEstimator | None
-    params: dict[str, object] = field(default_factory=dict)
+    estimator: BaseEstimator
+    params: dict[str, Table] = field(default_factory=dict)
     transform_params: Params = field(default_factory=dict)
     pipeline: Pipeline | None = None
     position: int = 0

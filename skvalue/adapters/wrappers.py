@@ -1,6 +1,7 @@
 """Stand-ins for a fitted estimator that answer in the user's labels."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from scipy.special import softmax
@@ -48,7 +49,8 @@ class Wrapper(Versioned, BaseEstimator):
 
     def score(self, X: Table, y: Column, sample_weight: Column | None = None) -> float:
         metric = accuracy_score if is_classifier(self) else r2_score
-        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+        predict = cast(Callable[[Table], np.ndarray], self.predict)
+        return float(metric(y, predict(X), sample_weight=sample_weight))
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return repr(self.estimator)

@@ -87,8 +87,9 @@ class _Valued(MetaEstimatorMixin, Holder):
         steps = [Step(valuator, ours | {"sample_weight": sample_weight}), *steps_of(estimator, theirs)]
         last = (walk := Walk(steps, X, y, self._task)).fit()
         model = estimator if is_open(estimator) else last
-        classes = {} if walk.material.classes is None else {"classes_": walk.material.classes}
-        vars(self).update(valuator_=valuator, _model=model, estimator_=unwrapped(model), **classes)
+        self.valuator_, self._model, self.estimator_ = valuator, model, unwrapped(model)
+        if walk.material.classes is not None:
+            self.classes_ = walk.material.classes
         return self
 
     def predict(self, X: Table, **params: object) -> np.ndarray:

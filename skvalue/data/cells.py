@@ -33,8 +33,8 @@ class Cells:
             direction /= np.linalg.norm(direction) + 1e-30
         along = points[rows] @ direction
         order, half = np.argpartition(along, len(rows) // 2), len(rows) // 2
-        halves = (self._cut(points, rows[np.sort(part)], size) for part in (order[:half], order[half:]))
-        return direction, along[order[half]], *halves
+        below, above = (self._cut(points, rows[np.sort(part)], size) for part in (order[:half], order[half:]))
+        return direction, along[order[half]], below, above
 
     def route(self, points: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """Return each cell's number with the new rows that fall in it."""

@@ -1,5 +1,6 @@
 """The numeric view of X that skvalue's own models see. A user's estimator never sees it."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.preprocessing import OneHotEncoder, normalize
 from sklearn.utils.extmath import randomized_svd
 
 from skvalue._sklearn import num_samples
-from skvalue._typing import Matrix, Table
+from skvalue._typing import Matrix, Table, is_sparse
 from skvalue.data.rows import is_polars, take
 
 SAMPLE_ROWS = 20_000  # enough to learn scales and directions; keeps fitting independent of n
@@ -25,7 +26,7 @@ def as_table(X: Table, name: str = "X") -> Matrix | pd.DataFrame:
     """Return X as a CSR matrix, a 2-D numeric array or a pandas frame, and refuse what has no numeric view."""
     if is_polars(X):
         X = pd.DataFrame({c: X[c].to_numpy() for c in X.columns}) if hasattr(X, "columns") else X.to_numpy()
-    if isinstance(X, list):
+    if isinstance(X, Sequence):
         X = np.asarray(X, dtype=object if len(X) and isinstance(X[0], str) else None)
     if X.ndim == 0 or (X.ndim == 1 and len(X) and pd.api.types.infer_dtype(X) != "string"):
         raise ValueError(
@@ -44,7 +45,7 @@ def as_table(X: Table, name: str = "X") -> Matrix | pd.DataFrame:
         X = pd.DataFrame(X).infer_objects()
     parts = [X[c].to_numpy() for c in X.select_dtypes("number")] if isinstance(X, pd.DataFrame) else [X]
     for part in parts:
-        numbers = part.data if sparse.issparse(part) else part
+        numbers = np.asarray(part.data if is_sparse(part) else part)
         if numbers.dtype.kind == "c":
             raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
         if numbers.dtype.kind == "f" and np.isinf(numbers).any():
@@ -62,7 +63,7 @@ def _typed_frame(cells: np.ndarray) -> pd.DataFrame:
     return frame
 
 
-def column_kinds(table: Matrix | pd.DataFrame) -> list[str]:
+def column_kinds(table: pd.DataFrame) -> list[str]:
     """Name the kind of each column of a frame: number, date or string."""
     kinds = []
     for _, values in table.items():
@@ -80,7 +81,7 @@ def as_numbers(table: Matrix | pd.DataFrame) -> Matrix | None:
         if set(column_kinds(table)) != {"number"} or len(table.select_dtypes("timedelta").columns):
             return None
         table = table.to_numpy(float, na_value=np.nan)
-    return None if np.isnan((table.data if sparse.issparse(table) else table).sum()) else table
+    return None if np.isnan((table.data if is_sparse(table) else table).sum()) else table
 
 
 def _strings(values: pd.Series) -> np.ndarray:
@@ -238,8 +239,8 @@ def _evenly(n_rows: int, size: int) -> np.ndarray:
 def fingerprints(features: Matrix) -> np.ndarray:
     """Hash each encoded row to 64 bits; equal rows get equal hashes."""
     keys = np.random.default_rng(0).integers(0, 2**63, features.shape[1], dtype=np.uint64) * np.uint64(2) + np.uint64(1)
-    if sparse.issparse(features):
-        terms = np.r_[np.uint64(0), features.data.view(np.uint32) * keys[features.indices]]
+    if is_sparse(features):
+        terms = np.r_[np.uint64(0), features.data.view(np.uint32) * np.take(keys, features.indices)]
         return np.diff(np.cumsum(terms)[features.indptr])
     chunks = np.array_split(features, len(features) // CHUNK_ROWS + 1)
     return np.concatenate([(np.ascontiguousarray(chunk).view(np.uint32) * keys).sum(axis=1) for chunk in chunks])

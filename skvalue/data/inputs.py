@@ -53,7 +53,7 @@ def check_alike(table: Matrix | pd.DataFrame, held: Matrix | pd.DataFrame) -> No
     if table.shape[1] != held.shape[1]:
         raise ValueError(f"X_val has {held.shape[1]} features but X has {table.shape[1]}. {remedy}")
     frames = [part for part in (table, held) if isinstance(part, pd.DataFrame)]
-    if len(frames) == 2 and list(table.columns) != list(held.columns):
+    if len(frames) == 2 and list(frames[0].columns) != list(frames[1].columns):
         raise ValueError(f"The column names of X_val differ from those of X, or come in another order. {remedy}")
     if frames:
         kinds = [column_kinds(p) if isinstance(p, pd.DataFrame) else ["number"] * p.shape[1] for p in (table, held)]

@@ -1,7 +1,7 @@
 """One validated valuation problem: the rows to value and the rows that judge them."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -119,7 +119,7 @@ class Problem:
         first = self.n_rows if self.X_val is not None and not self.trusted.any() else 0
         n_covered = len(self.y) - first
         for name, value in self.inputs.score_params.items():
-            if np.ndim(value) and not is_per_row(value, n_covered):
+            if np.asarray(value).ndim and not is_per_row(value, n_covered):
                 covered = "X_val" if first else "X" if self.X_val is None else "X and then of X_val"
                 raise ValueError(f"score_params[{name!r}] needs one entry for each row of {covered} ({n_covered}).")
         return take_params(self.inputs.score_params, n_covered, judges - first)
@@ -127,6 +127,19 @@ class Problem:
     def score_weights(self, judges: np.ndarray) -> np.ndarray:
         """The ``sample_weight`` in ``score_params`` for these rows, or one."""
         return np.asarray(self.params_for(judges).get("sample_weight", 1))
+
+
+class FitData(TypedDict, total=False):
+    """The keyword arguments of a valuator's ``fit``."""
+
+    trusted: Column | None
+    X_val: Table | None
+    y_val: Column | None
+    sample_weight: Column | None
+    groups: Column | None
+    sources: Column | None
+    probabilities: Table | None
+    score_params: Params | None
 
 
 def build_problem(

@@ -1,20 +1,25 @@
 """Row operations on arrays, sparse matrices, pandas and polars frames, and lists."""
 
+from typing import TYPE_CHECKING, TypeGuard
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from skvalue._sklearn import num_samples, safe_indexing
-from skvalue._typing import Column, Params, Table
+from skvalue._typing import Column, Params, Table, is_sparse
+
+if TYPE_CHECKING:
+    import polars
 
 
-def is_polars(X: Table) -> bool:
+def is_polars(X: object) -> TypeGuard["polars.DataFrame"]:
     return type(X).__module__.startswith("polars")
 
 
 def indexable(X: Table) -> Table:
     """Return X in a form whose rows can be selected, without a copy where it already is."""
-    if sparse.issparse(X):
+    if is_sparse(X):
         return X.tocsr()
     if isinstance(X, list | pd.DataFrame | pd.Series) or is_polars(X):
         return X
@@ -37,7 +42,7 @@ def join(top: Table, bottom: Table) -> Table:
         return sparse.vstack([top, sparse.csr_array(bottom)], format="csr")
     if isinstance(top, pd.DataFrame | pd.Series):
         return pd.concat([top, bottom])
-    if is_polars(top):
+    if is_polars(top) and is_polars(bottom):
         return top.clone().extend(bottom)
     return [*top, *bottom] if isinstance(top, list) else np.concatenate([top, bottom])
 

@@ -212,13 +212,15 @@ class DVRLWeighter(BaseValuator):
     def _value(self, problem: Problem) -> np.ndarray:
         deadline = time.perf_counter() + (self.max_time or np.inf)
         evidence = self.auditor_ and self.auditor_._evidence
-        self._model = EvidenceMarginal(problem, *evidence) if evidence else ValidationMarginal(problem, self.device)
-        self.half_life_ = fit_half_life(problem, self.estimator, self.n_jobs, self.device)
+        self._model = EvidenceMarginal(problem, *evidence) if evidence else ValidationMarginal(problem, self._device())
+        self.half_life_ = fit_half_life(problem, self.estimator, self.n_jobs, self._device())
         marginal = self._model.fitted
-        reward = make_reward(problem, self._model, self.estimator, self.scoring, self.n_draws, self.n_jobs, self.device)
+        reward = make_reward(
+            problem, self._model, self.estimator, self.scoring, self.n_draws, self.n_jobs, self._device()
+        )
         width = network_inputs(problem.codec, problem.embedding[:1], problem.y[:1], marginal.columns[:1]).shape[1]
-        with Seeded(problem.seed, self.device) as stream:
-            settings = self.learning_rate, self.exploration_weight, self.device
+        with Seeded(problem.seed, self._device()) as stream:
+            settings = self.learning_rate, self.exploration_weight, self._device()
             self.net_ = build_net(self.network, width, marginal.columns.shape[1], *settings)
         is_blind = evidence and self.n_iter_no_change and len(problem.reference) and not can_judge(problem)
         limits = self.batch_size, 0 if is_blind else self.max_iter, self.max_fits or np.inf, deadline

@@ -228,7 +228,7 @@ class SampledGame(GameValuator):
             self.estimator,
             self.scoring,
             n_jobs=self.n_jobs,
-            device=self.device,
+            device=self._device(),
             precise=self._precise,
             lift=lift,
         )
@@ -239,7 +239,7 @@ class SampledGame(GameValuator):
         def built_in() -> BatchedUtility:
             if isinstance(utility, BatchedUtility) and utility.is_built_in and problem is tamed:
                 return utility
-            return BatchedUtility(tamed, None, "r2", self.device, lift=lift)
+            return BatchedUtility(tamed, None, "r2", self._device(), lift=lift)
 
         def stream(split: Split, owners: np.ndarray, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             if problem.inputs.sources is not None:
@@ -263,7 +263,7 @@ class SampledGame(GameValuator):
                     ledger=ledger,
                     deadline=start + (self.max_time or np.inf) * (number + 1) / len(players),
                     is_fast=is_fast,
-                    device=self.device,
+                    device=self._device(),
                     progress=bar.update,
                     describe=partial(traits, split) if problem.inputs.sources is None else None,
                 )

@@ -60,8 +60,8 @@ def value_players(
             yield np.array([score], float)
 
     budget, deadline = solver._budget([len(names)], len(names), True), time.perf_counter() + (solver.max_time or np.inf)
-    game = Game(len(names), stream, budget, draw_seed(solver.random_state), deadline=deadline, device=solver.device)
-    with numerics(solver.device):
+    game = Game(len(names), stream, budget, draw_seed(solver.random_state), deadline=deadline, device=solver._device())
+    with numerics(solver._device()):
         values, variance, *_ = solver._solve(game)
     errors = np.nan if variance is None else np.sqrt(variance)
     return pd.DataFrame({"value": values, "stderr": errors}, index=pd.Index(names, name="player", tupleize_cols=False))

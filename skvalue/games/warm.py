@@ -22,7 +22,7 @@ def settings(value: object) -> object:
         return joblib.hash(np.asarray(value))
     if isinstance(value, partial):
         return settings([value.func, value.args, value.keywords])
-    if hasattr(type(value), "get_params"):
+    if hasattr(value, "get_params") and not isinstance(value, type):
         return type(value), settings(value.get_params(deep=False))
     if type(value).__module__.startswith("sklearn."):  # a scorer or a splitter
         return type(value), settings(vars(value))

@@ -68,8 +68,8 @@ class GradientValuator(BaseValuator):
     ) -> Trajectory:
         """Train on some rows. The checkpoints that ``selector`` keeps are weighted by their learning rates."""
         problem, X, y = course.problem, course.X, course.y
-        with Seeded(problem.seed + run, self.device):
-            net = make_net(self.estimator, X, len(rows), problem.n_classes, self.max_iter, self.device)
+        with Seeded(problem.seed + run, self._device()):
+            net = make_net(self.estimator, X, len(rows), problem.n_classes, self.max_iter, self._device())
             train(net, X[rows], y[rows], problem.weights[rows], [selector, *callbacks], self.verbose)
         self.net_, self.n_iter_, self.n_fits_ = to_cpu(net), len(net.history), run + 1
         self.checkpoints_, self.loss_curve_ = selector.checkpoints_, selector.loss_curve_

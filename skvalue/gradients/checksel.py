@@ -198,8 +198,8 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         self.verbose = verbose
 
     def _select_checkpoints(self, course: Course, roles: Roles) -> Trajectory:
-        settings = self.n_checkpoints, self.checkpoint_rule, self.second_order, self.layers
-        selector = CheckpointSelector(*course.watched(roles.panels[0]), *settings)
+        X, y = course.watched(roles.panels[0])
+        selector = CheckpointSelector(X, y, self.n_checkpoints, self.checkpoint_rule, self.second_order, self.layers)
         trajectory, self.residual_ = self._train(course, roles.train, selector), selector.residual_
         if selector.weights_.any():  # if training explained nothing, as on random labels, the checkpoints count alike
             self.checkpoint_weights_ = selector.weights_

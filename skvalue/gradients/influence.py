@@ -14,7 +14,7 @@ from skvalue._typing import CV, Constraints, Device, Matrix, Seed
 from skvalue.audit import LabelAuditor
 from skvalue.base import POSITIVE
 from skvalue.data import Problem
-from skvalue.data.rows import sample
+from skvalue.data.rows import sample, take
 from skvalue.gradients.base import GradientValuator
 from skvalue.gradients.course import Perturbation, Roles
 from skvalue.gradients.meters import Meter
@@ -185,7 +185,7 @@ class InfluenceFunction(GradientValuator):
         penalty = reproducible_penalty(self.estimator, problem)
         if penalty is None or (problem.n_classes and len(np.unique(problem.y[rows])) < problem.n_classes):
             raise ValueError("estimator needs a plain L2 penalty, a default solver and training rows of every class.")
-        model = clone(self.estimator).fit(problem.inputs.numbers[rows], problem.y[rows], problem.weights[rows])
+        model = clone(self.estimator).fit(take(problem.inputs.numbers, rows), problem.y[rows], problem.weights[rows])
         self.n_iter_, self.n_fits_, slopes = 1, 1, np.atleast_2d(model.coef_)
         intercepts = np.broadcast_to(model.intercept_, len(slopes))
         if problem.n_classes == 2:  # one logit is a softmax of two opposite halves, at twice the penalty

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from skvalue._typing import Matrix, Params
+from skvalue._typing import Matrix, Params, is_sparse
 
 NAMES = "loss", "robustness", "fairness"
 NOISE = 0.5  # the default perturbation, in standard deviations of the inputs
@@ -32,7 +31,7 @@ def read_mix(objective: Objective) -> dict[Part, float]:
 
 def add_noise(X: Matrix, scale: float | None, seed: int) -> np.ndarray:
     """Add Gaussian noise in proportion to the spread of each column, or of all the pixels of images."""
-    X = X.toarray() if sparse.issparse(X) else X
+    X = X.toarray() if is_sparse(X) else X
     spread = X.std(axis=0 if X.ndim == 2 else None) * (scale or NOISE)
     return np.asarray(X + (spread * np.random.default_rng(seed).standard_normal(X.shape, np.float32)).astype(X.dtype))
 

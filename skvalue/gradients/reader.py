@@ -1,7 +1,7 @@
 """Rows and targets as a network takes them."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from skvalue.data.targets import Tame
 
 NOT_NUMBERS = "Your network gets X as it is, so X must be numeric and complete. Encode it, or pass none."
 
-Network = nn.Module | type[nn.Module] | NeuralNet
+Network: TypeAlias = nn.Module | type[nn.Module] | NeuralNet
 
 
 @dataclass(frozen=True)

@@ -155,8 +155,9 @@ def compare(
     valuators = _named(valuators)
     if not valuators or not all(isinstance(valuator, BaseValuator) for valuator in valuators.values()):
         raise ValueError("valuators must hold at least one valuator of this package, and nothing else.")
-    known = {name: params.get(name) for name in ("trusted", "sample_weight", "groups")}
-    problem = build_problem(X, y, task=task_of(estimator), cv=cv, seed=draw_seed(random_state), **known)
+    trusted, weights, groups = map(params.get, ("trusted", "sample_weight", "groups"))
+    task, seed = task_of(estimator), draw_seed(random_state)
+    problem = build_problem(X, y, task=task, trusted=trusted, sample_weight=weights, groups=groups, cv=cv, seed=seed)
     problem = _in_time(problem, valuators)
     scorer, folds = resolve_scorer(scoring or ("accuracy" if problem.n_classes else "r2")), _folds(problem)
     if len(folds) < 2:

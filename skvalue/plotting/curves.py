@@ -27,8 +27,7 @@ class _CurveDisplay(Display):
 
     def _draw(self, ax: Axes) -> None:
         for name, curve in self.table.items():
-            style = {"color": "grey", "linestyle": CONTROLS[name]} if name in CONTROLS else {"marker": "."}
-            ax.plot(curve, label=name, **style)
+            ax.plot(curve, CONTROLS.get(name, ".-"), label=name, color="grey" if name in CONTROLS else None)
         ax.set(xlabel=self.table.index.name, ylabel=self._y_label)
         ax.legend()
 

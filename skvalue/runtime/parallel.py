@@ -17,7 +17,9 @@ MAX_LOSSES = 3  # cancellations in a row, without one result, before giving up
 ROUND = 256  # tasks at a time, on a back end that cannot stream its results
 
 
-Item, Result, Shared = TypeVar("Item"), TypeVar("Result"), TypeVar("Shared")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Shared = TypeVar("Shared")
 Task = tuple[Callable[..., Result], tuple[object, ...], Params]
 
 

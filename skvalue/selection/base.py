@@ -88,8 +88,8 @@ class Subsampler(BaseValuator):
             Sorted positions in X.
         """
         self._validate_params()
-        held = {"X_val": X_val, "y_val": y_val, "score_params": score_params}
-        problem = build_problem(self._checked(X), y, codec=self._codec, seed=self._fit_seed, **held)
+        X, codec, seed = self._checked(X), self._codec, self._fit_seed
+        problem = build_problem(X, y, X_val=X_val, y_val=y_val, score_params=score_params, codec=codec, seed=seed)
         resolve_size(self.subset_size, len(problem.pool))
         with numerics():
             return np.flatnonzero(self._weigh(*self._appraise_new(problem)).weights)

@@ -5,7 +5,7 @@ import torch
 from scipy import sparse
 from sklearn.utils.extmath import safe_sparse_dot
 
-from skvalue._typing import Device, Matrix
+from skvalue._typing import Device, Matrix, is_sparse
 from skvalue.solvers.design import Design, SparseDesign, to_tensor
 
 SAMPLE_ROWS = 20_000  # that set the scales, and that are converted at once
@@ -23,7 +23,7 @@ class Coordinates:
 
     def __init__(self, X: Matrix, penalty: float, intercept: bool, device: Device, dtype: torch.dtype) -> None:
         self.intercept, self.device, self.dtype, self.width = intercept, device, dtype, X.shape[1]
-        self.used = np.flatnonzero(np.bincount(X.indices)) if sparse.issparse(X) and X.nnz else slice(None)
+        self.used = np.flatnonzero(np.bincount(X.indices)) if is_sparse(X) and X.nnz else slice(None)
         self.span: tuple[Matrix, np.ndarray] | None = None
         X = X[:, self.used]
         if X.shape[0] <= min(MAX_SPAN, X.shape[1] / 2) and abs(X).max() <= MAX_RANGE * penalty**0.5:

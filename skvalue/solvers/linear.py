@@ -1,7 +1,7 @@
 """Logistic and ridge regression on many weightings of the same rows at once."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from skvalue._typing import Device, Matrix
 from skvalue.runtime.devices import chunk_cells
 from skvalue.solvers.coordinates import Coordinates
-from skvalue.solvers.curvature import Preconditioner, invert
+from skvalue.solvers.curvature import Preconditioner, WidePreconditioner, invert
 from skvalue.solvers.design import Design, SparseDesign, to_tensor
 from skvalue.solvers.grouping import groups
 from skvalue.solvers.lbfgs import Operator, minimise
@@ -176,9 +176,10 @@ class BatchedLinear:
         penalty, columns, offsets = self.penalty, None, self.offsets(weights @ targets.T)
         if isinstance(design, SparseDesign) and design.source.nnz < 4 * len(penalty):
             # The columns that these rows leave empty have no slope.
-            columns = design.filled(torch.cat([anchor.precondition.head for anchor in anchors]))
+            wide = [(start, cast(WidePreconditioner, precondition)) for start, precondition in anchors]
+            columns = design.filled(torch.cat([precondition.head for _, precondition in wide]))
             design, penalty = design.narrowed(columns), penalty[columns]
-            anchors = [Anchor(start[:, columns], precondition.narrowed(columns)) for start, precondition in anchors]
+            anchors = [Anchor(start[:, columns], precondition.narrowed(columns)) for start, precondition in wide]
         shape, penalty = anchors[0].start.shape, penalty.expand(len(weights), 1, -1)
         if offsets is not None:
             # scikit-learn fits two classes with one logit, which a softmax matches at twice the penalty.

@@ -82,8 +82,8 @@ class RefitUtility(Utility):
             train = problem.inputs.take(split.train), y, problem.weights[split.train]
             judges = problem.inputs.take(split.judges), y_judges, params
             size = 8 * (len(y) + len(y_judges)) * (problem.inputs.tables[0].shape[1] + 2)
-            rest = problem.codec.classes, self.empty_output(split), size, problem.seed
-            self.last = split, Job(self.template, self.scorer, *train, *judges, *rest)
+            classes, empty = problem.codec.classes, self.empty_output(split)
+            self.last = split, Job(self.template, self.scorer, *train, *judges, classes, empty, size, problem.seed)
         return self.last[1]
 
     def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
