@@ -172,6 +172,23 @@ def test_a_plain_skorch_net_is_weighted_and_left_untouched(way, routing):
     assert not net.initialized_
 
 
+def test_a_class_weighted_loss_takes_the_steps_that_it_takes_in_skorch():
+    X, y = blobs(100)
+    X[:, 0] = 1 + np.arange(100) % 2 * 1e-6  # weights that are as good as equal, and still have to be applied
+    net = classifier_net().set_params(criterion__weight=torch.tensor([1.0, 10]), iterator_train__shuffle=False)
+    found = sv.ValuedClassifier(FirstColumn(), net).fit(X, y).predict_proba(X)
+    assert_allclose(found, net.fit(X.astype(np.float32), y).predict_proba(X.astype(np.float32)), atol=1e-4)
+
+
+def test_an_interrupt_is_not_swallowed_by_a_net(monkeypatch):
+    def interrupt(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(NeuralNetClassifier, "train_step", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        sv.ValuedClassifier(FirstColumn(), classifier_net()).fit(*blobs(100))
+
+
 def test_a_skorch_regressor_takes_a_vector_and_four_rows():
     X, _ = blobs(200)
     net = NeuralNetRegressor(torch.nn.Linear(5, 1), max_epochs=100, lr=0.05, verbose=0)

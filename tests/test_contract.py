@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info
@@ -76,6 +77,18 @@ def test_wrong_labels_are_flagged_and_clean_data_is_not(valuator):
     assert flagged[~wrong].mean() < 0.03
     assert valuator.sample_weight_[flagged].mean() < 0.1
     assert valuator.fit(*blobs(300)).flagged_.mean() < 0.02
+
+
+def test_a_methods_own_values_rank_wrong_labels(valuator):
+    X, y, wrong, held = noisy(120, n_val=100, n_classes=3)
+    if isinstance(valuator, sv.KCenterSubsampler):  # it knows no labels, and values the outlying rows
+        X[wrong] *= 3
+    settings = {"auditor": None, "max_fits": None, "max_iter": None, "n_iter_no_change": None}
+    valuator.set_params(**{name: value for name, value in settings.items() if name in valuator.get_params()})
+    if isinstance(valuator, sv.DVRLWeighter):
+        valuator.set_params(max_iter=60)
+    sign = 1 if isinstance(valuator, sv.KCenterSubsampler | sv.GraNdSubsampler) else -1
+    assert roc_auc_score(wrong, sign * valuator.fit(X, y, **held).values_) > 0.75
 
 
 def test_fit_is_repeatable_and_touches_nothing(valuator):

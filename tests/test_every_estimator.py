@@ -101,7 +101,7 @@ def by_hand(name):
     model, kept = clone(MODELS[name]), X[:, 0] > 0
     y = CODES if name.startswith("XGB") and is_classifier(model) else target_for(model)
     is_routed, params = name.startswith(ONLY_WITH_ROUTING), model.get_params(deep=False)
-    keyword = {"Pipeline": "model__sample_weight", "TunedThresholdClassifierCV": "weights"}.get(name, "sample_weight")
+    keyword = "model__sample_weight" if name == "Pipeline" else "weights" if is_routed else "sample_weight"
     is_meta = name == "Pipeline" or {"estimator", "estimators", "regressor"} & set(params)
     with config_context(enable_metadata_routing=is_routed):
         if is_routed:

@@ -170,6 +170,13 @@ def test_tree_values_are_exact(kind, semivalue):
     assert_allclose(tree_values(trees_of(model), 6, semivalue), semivalue.exact(model.predict(masks)), atol=1e-6)
 
 
+@pytest.mark.parametrize("missing", [0, 1])
+def test_tree_values_follow_xgboosts_missing(missing):
+    masks = bits(np.arange(64), 6).astype(np.float32)
+    model = XGBRegressor(max_depth=4, missing=missing).fit(masks, np.random.default_rng(0).random(64))
+    assert_allclose(tree_values(trees_of(model), 6, SHAPLEY), SHAPLEY.exact(model.predict(masks)), atol=1e-6)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_least_core_attains_the_least_shortfall(seed):
     utility, masks = random_game(6, seed)[0], bits(np.arange(1, 63), 6)

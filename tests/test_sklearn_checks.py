@@ -14,7 +14,10 @@ def expected_failures(estimator):
     if isinstance(estimator, sv.Pipeline):
         return {"check_dont_overwrite_parameters": IN_PLACE, "check_estimators_overwrite_params": IN_PLACE}
     if hasattr(estimator, "transform"):
-        return {"check_transformer_general": RESAMPLES, "check_transformer_data_not_an_array": RESAMPLES}
+        is_subsampler = hasattr(estimator, "select")  # the others find nothing to replace in the first check's data
+        return dict.fromkeys(
+            ["check_transformer_data_not_an_array", *["check_transformer_general"] * is_subsampler], RESAMPLES
+        )
     return {f"check_sample_weight_equivalence_on_{kind}_data": REPEATS for kind in ("dense", "sparse")}
 
 

@@ -50,6 +50,19 @@ def test_logistic_paths_agree(name, n_classes):
     assert_paths_agree(EXACT, name, *setting(*blobs(150, n_classes, sep=0.8), **weights), 2e-3)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_very_sure_models_get_their_own_log_loss(n_classes):
+    X, y = blobs(150, n_classes, sep=1)
+    problem, masks, split = setting(3 * X, y)
+    assert_paths_agree(clone(EXACT).set_params(C=100), "neg_log_loss", problem, masks[6:], split, 0.03)
+
+
+def test_a_multinomial_model_of_two_classes_is_refitted(monkeypatch):
+    settings = LogisticRegression().get_params() | {"multi_class": "multinomial"}  # of scikit-learn 1.6
+    monkeypatch.setattr(LogisticRegression, "get_params", lambda self: settings)
+    assert batched.reproducible_penalty(LogisticRegression(), setting(*blobs(100))[0]) is None
+
+
 @pytest.mark.parametrize("name", [*scoring.REGRESSION_METRICS, "neg_median_absolute_error"])
 def test_ridge_paths_agree(name):
     assert_paths_agree(Ridge(0.1), name, *setting(*curve(120)), 1e-6)

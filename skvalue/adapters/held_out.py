@@ -54,8 +54,9 @@ def accepted(model: BaseEstimator, params: Params, offered: Pair | None) -> dict
     is_served = any(params.get(name) is not None for name in (*TABLES, "eval_set"))
     if offered is None or is_served or not stops_early(model, params):
         return dict(params)
-    names = next((names for names in (("X_val", "y_val"), ("eval_X", "eval_y")) if names_argument(model, names[0])), ())
-    return {**params, **(dict(zip(names, offered, strict=True)) if names else {"eval_set": [offered]})}
+    if names_argument(model, "X_val"):
+        return {**params, "X_val": offered[0], "y_val": offered[1]}
+    return {**params, "eval_set": [offered]}  # LightGBM's newer eval_y misses the numbering of its classes
 
 
 def numbered(params: dict[str, Column], labels: np.ndarray) -> dict[str, Column]:
