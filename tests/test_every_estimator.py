@@ -20,6 +20,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.ensemble import BaggingClassifier
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -101,11 +102,13 @@ def by_hand(name):
     model, kept = clone(MODELS[name]), X[:, 0] > 0
     y = CODES if name.startswith("XGB") and is_classifier(model) else target_for(model)
     is_routed, params = name.startswith(ONLY_WITH_ROUTING), model.get_params(deep=False)
-    keyword = "model__sample_weight" if name == "Pipeline" else "weights" if is_routed else "sample_weight"
+    keyword = "model__sample_weight" if name == "Pipeline" else "weights" if "Tuned" in name else "sample_weight"
     is_meta = name == "Pipeline" or {"estimator", "estimators", "regressor"} & set(params)
     with config_context(enable_metadata_routing=is_routed):
         if is_routed:
             model.estimator.set_fit_request(sample_weight=keyword).set_score_request(sample_weight=False)
+        if name == "RFECV":
+            model.set_params(scoring=make_scorer(accuracy_score).set_score_request(sample_weight=False))
         arguments = inspect.signature(model.fit).parameters
         if "sample_weight" in arguments or (is_meta and any(p.kind == p.VAR_KEYWORD for p in arguments.values())):
             return answers(model.fit(X[kept], y[kept], **{keyword: WEIGHTS[kept]}))

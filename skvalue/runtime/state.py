@@ -16,7 +16,7 @@ class Versioned:
     def __setstate__(self, state: dict[str, object]) -> None:
         if (version := state.pop("_skvalue_version", "0.2.0 or earlier")) != skvalue.__version__:
             raise UnpicklingError(
-                f"This {type(self).__name__} was pickled by skvalue {version}, and this is version "
+                f"This object was pickled by skvalue {version}, and this is version "
                 f"{skvalue.__version__}. Install the version that wrote it, or fit again."
             )
         vars(self).update(state)
