@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from skvalue import datasets, metrics, plotting
     from skvalue.audit import LabelAuditor
     from skvalue.compose import Pipeline, ValuedClassifier, ValuedRegressor, make_pipeline
+    from skvalue.data.votes import votes_from_long
     from skvalue.dvrl import DVRLWeighter
     from skvalue.games import (
         BetaShapley,
@@ -65,6 +66,7 @@ __all__ = [
     "metrics",
     "plotting",
     "value_players",
+    "votes_from_long",
 ]
 
 
@@ -72,6 +74,7 @@ __all__ = [
 _HOMES = {
     "audit": "LabelAuditor",
     "compose": "Pipeline ValuedClassifier ValuedRegressor make_pipeline",
+    "data.votes": "votes_from_long",
     "dvrl": "DVRLWeighter",
     "games": "BetaShapley DULShapley DataBanzhaf DataShapley KNNShapley LeastCore LeaveOneOut value_players",
     "games.learned": "DeepSetsSurrogate IndicatorSurrogate SizeAwareSurrogate",

@@ -79,7 +79,9 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         Iterations run, and fits of ``estimator`` or the built-in predictor.
     """
 
-    __metadata_request__fit: ClassVar = {"trusted": True, "X_val": True, "y_val": True, "probabilities": True}
+    __metadata_request__fit: ClassVar = dict.fromkeys(
+        ("trusted", "X_val", "y_val", "sources", "votes", "probabilities"), True
+    )
     _parameter_constraints: ClassVar[Constraints] = {
         "auditor": [StrOptions({"auto"}), HasMethods(["_serve"]), None],
         "cv": ["cv_object"],
@@ -107,8 +109,6 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
             resolve_scorer(scoring)
         if hasattr(estimator := getattr(self, "estimator", None), "fit"):
             check_refittable(estimator)
-        if self.auditor is None and problem.inputs.probabilities is not None:
-            raise ValueError("probabilities are for the auditor, and auditor is None. Pass one, or leave them out.")
 
     def _task(self) -> str:
         """The task that the parameters imply, or "auto"."""
@@ -158,6 +158,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         y_val: Column | None = None,
         sample_weight: Column | None = None,
         groups: Column | None = None,
+        sources: Column | None = None,
+        votes: Table | None = None,
         probabilities: Table | None = None,
         score_params: Params | None = None,
     ) -> Self:
@@ -177,6 +179,13 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
             How much each row matters. It multiplies into ``sample_weight_``, and has no say in the audit.
         groups : array-like of shape (n_samples,), default=None
             Rows of one group never judge each other. A splitter in ``cv`` receives it.
+        sources : array-like of shape (n_samples,), default=None
+            The vendor, annotator or batch of each row. The auditor gives each its own error rate, and in a game each
+            is one player.
+        votes : DataFrame or array of shape (n_samples, n_annotators) or (n_samples,), default=None
+            What each annotator or rule said, with NaN or None for no answer; or the result of
+            :func:`~skvalue.votes_from_long`. For a trusted row y is the truth, and its votes are what was said before
+            it was checked, which teaches the auditor how errors arise.
         probabilities : array-like of shape (n_samples, n_classes) or (n_samples,), default=None
             Predictions for the rows of X by a model that was not trained on them, as one more expert for the auditor:
             a column for each class in sorted order or by name, the probability of the second of two classes, or the
@@ -189,9 +198,10 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         -------
         self
         """
-        held = {"trusted": trusted, "X_val": X_val, "y_val": y_val, "probabilities": probabilities}
+        data = FitData(trusted=trusted, X_val=X_val, y_val=y_val, sample_weight=sample_weight, groups=groups)
+        data |= FitData(sources=sources, votes=votes, probabilities=probabilities, score_params=score_params)
         with self._fitting():
-            self._fit(X, y, sample_weight=sample_weight, groups=groups, score_params=score_params, **held)
+            self._fit(X, y, **data)
         return self
 
     @contextmanager
@@ -203,6 +213,9 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
 
     @fit_context(prefer_skip_nested_validation=False)
     def _fit(self, X: Table, y: Column, **data: Unpack[FitData]) -> Problem:
+        for name in ("probabilities", "votes") if self.auditor is None else ():
+            if data.get(name) is not None:
+                raise ValueError(f"{name} are for the auditor, and auditor is None. Pass one, or leave them out.")
         task = self._task() if self.task == "auto" else self.task
         problem = build_problem(X, y, task=task, cv=self.cv, seed=self._seed(), **data)
         self._begin(problem)
@@ -217,11 +230,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
 
     def _conclude(self, problem: Problem, values: np.ndarray) -> None:
         """Set the results that every valuator has."""
-        self._index, self._y, self._sources = (
-            problem.inputs.index,
-            problem.y[: problem.n_rows],
-            copy(problem.inputs.sources),
-        )
+        self._index, self._y = problem.inputs.index, problem.y[: problem.n_rows]
+        self._sources, self._votes = copy(problem.inputs.sources), problem.inputs.votes
         self.task_ = CLASSIFICATION if problem.n_classes else REGRESSION
         weighing, (top, ordinary) = self._weigh(problem, values), self._unvalued(values)
         self.values_ = np.where(problem.trusted, top, self._spread(problem, values.astype(float), ordinary))
@@ -315,8 +325,9 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
 
         Parameters
         ----------
-        by : {"class", "source"} or array-like of shape (n_samples,), default=None
-            Sum up by class (by decile in regression), by source, or by any key for each row.
+        by : {"class", "source", "annotator"} or array-like of shape (n_samples,), default=None
+            Sum up by class (by decile in regression), by source, by annotator of ``votes``, or by any key for each
+            row. Without ``sources``, "source" is the annotator.
 
         Returns
         -------
@@ -325,7 +336,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
             the given ``label``; then the auditor's ``suggested`` label and its ``confidence``, the probability of that
             label. In regression these are the expected target, and the probability that the given one is right.
             With ``by``, one line a key: ``rows``, the total ``value``, ``mean_value``, the mean ``weight``, and the
-            counts of ``flagged`` and ``trusted`` rows.
+            counts of ``flagged`` and ``trusted`` rows. A source or an annotator also has the auditor's
+            ``error_rate``, with its 95% interval from ``error_low`` to ``error_high``.
         """
         check_is_fitted(self, "values_")
         errors = {"stderr": self.stderr_} if hasattr(self, "stderr_") else {}
@@ -341,8 +353,12 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
             keys = labels if self._codec.n_classes else pd.qcut(self._y, 10, duplicates="drop")
         elif by == "source" and self._sources is not None:
             keys = self._sources
+        elif by in ("source", "annotator") and self._votes is not None:
+            table, keys = table.iloc[self._votes.rows], self._votes.names[self._votes.annotators]
         else:
-            raise ValueError(f"by={by!r} is not available. Use 'class', 'source' after fitting with sources, or keys.")
+            raise ValueError(
+                f"by={by!r} is not available. Use 'class', keys, or 'source' after fitting with sources or votes."
+            )
         summary = table.groupby(keys, observed=True).agg(
             rows=("value", "size"),
             value=("value", "sum"),
@@ -353,6 +369,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         )
         if isinstance(by, str) and by == "source" and hasattr(self, "source_stderr_"):
             summary.insert(2, "stderr", self.source_stderr_)
+        if isinstance(by, str) and self.auditor_ is not None and by in self.auditor_._error_rates:
+            summary = summary.join(self.auditor_._error_rates[by])
         return summary.rename_axis(by if isinstance(by, str) else getattr(by, "name", None))
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -1,22 +1,26 @@
 """The label auditor."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, clone
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
 
 from skvalue._sklearn import Interval, StrOptions
 from skvalue._typing import CV, Constraints, Device, Seed
 from skvalue.adapters.copies import check_refittable
 from skvalue.adapters.kinds import task_of
+from skvalue.audit.error_rates import error_rates
+from skvalue.audit.review import choose_for_review
 from skvalue.base import BaseValuator
 from skvalue.data import Problem
+from skvalue.data.audit import Audit
 from skvalue.data.targets import CLASSIFICATION, REGRESSION
-from skvalue.evidence.domain import DomainEvidence
-from skvalue.evidence.labels import LabelEvidence
+from skvalue.evidence.inquiry import Inquiry
 from skvalue.evidence.views import Views
 from skvalue.runtime.devices import check_device
 from skvalue.weighting.weights import Weighing
@@ -165,12 +169,10 @@ class LabelAuditor(BaseValuator):
 
     def _audited(self, problem: Problem, keep_evidence: bool = False) -> Problem:
         rate = None if isinstance(self.noise_rate, str) else float(self.noise_rate)
-        labels = LabelEvidence(Views(self._experts(), self.n_jobs, self._device()), rate)
-        audit = labels.fit(problem)
-        domain = DomainEvidence(problem.tamed().unweighted(), audit.right, labels.misfit, self._device())
-        self.n_iter_, self.n_fits_ = 1, labels.views.n_fits
-        self._evidence = (labels, domain) if keep_evidence else None  # which holds the encoded rows
-        audit = replace(audit, adaptation=domain.adaptation, drifting=domain.is_drifting)
+        views = Views(self._experts(), self.n_jobs, self._device())
+        audit = (inquiry := Inquiry(views, rate)).fit(problem)
+        self.n_iter_, self.n_fits_ = 1, views.n_fits
+        self._evidence = inquiry if keep_evidence else None  # which holds the encoded rows
         return problem.with_audit(audit)
 
     def _serve(self, valuator: BaseValuator, problem: Problem) -> tuple[Self, Problem]:
@@ -199,7 +201,28 @@ class LabelAuditor(BaseValuator):
             self.classes_, self.label_proba_ = problem.codec.classes, truth.astype(float)
             self.label_proba_ /= self.label_proba_.sum(axis=1, keepdims=True)
             self.transition_matrix_ = _transitions(y[problem.pool], truth[problem.pool], doubted[problem.pool])
+        self._pool, self._error_rates = problem.pool, _rates_by_key(problem, audit)
         return audit.right[problem.pool]
+
+    def next_to_review(self, n: int) -> np.ndarray:
+        """Choose untrusted rows to check: mostly the likeliest errors, and a few others that keep the count honest.
+
+        Correct their labels in y, and fit again with them as ``trusted``, right or wrong, and with the first labels as
+        ``votes``.
+
+        Parameters
+        ----------
+        n : int
+            How many rows; all the untrusted ones if there are fewer.
+
+        Returns
+        -------
+        rows : ndarray
+            Positions in X, from the most suspect down.
+        """
+        check_is_fitted(self)
+        check_scalar(n, "n", Integral, min_val=1)
+        return self._pool[choose_for_review(1 - self.values_[self._pool], n, self._fit_seed)]
 
     def _opinion(self) -> dict[str, np.ndarray]:
         """The columns of ``report()``. In regression the confidence is in the given target."""
@@ -215,6 +238,19 @@ class LabelAuditor(BaseValuator):
 
     def _unvalued(self, values: np.ndarray) -> tuple[float, float]:
         return 1.0, float(np.median(values))
+
+
+def _rates_by_key(problem: Problem, audit: Audit) -> dict[str, pd.DataFrame]:
+    """The error rates for ``report``. A source answers for the label that a row had before it was checked."""
+    votes, sources, found = problem.inputs.votes, problem.inputs.sources, {}
+    if votes is None or audit.vote_errors is None:
+        return found
+    votes = votes.within(np.flatnonzero(problem.weights))
+    found["source"] = found["annotator"] = error_rates(votes.names, votes.annotators, audit.vote_errors, audit)
+    if sources is not None and set(sources) - set(votes.names) - set(sources[problem.trusted]):
+        (who, names), wrong = pd.factorize(sources[problem.pool]), (1 - audit.right) * audit.doubted
+        found["source"] = error_rates(pd.Index(names), who, wrong[problem.pool], audit)
+    return found
 
 
 def _transitions(y: np.ndarray, truth: np.ndarray, doubted: np.ndarray) -> np.ndarray:

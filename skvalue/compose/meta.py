@@ -28,7 +28,7 @@ from skvalue.data.targets import CLASSIFICATION, REGRESSION
 from skvalue.dvrl import DVRLWeighter
 from skvalue.runtime.seeds import draw_seed
 
-VALUATOR_DATA = "trusted", "X_val", "y_val", "sources", "probabilities", "score_params"
+VALUATOR_DATA = "trusted", "X_val", "y_val", "sources", "votes", "probabilities", "score_params"
 VALUATOR_PARAMS = *VALUATOR_DATA, "sample_weight", "groups"
 
 
@@ -64,9 +64,10 @@ class _Valued(MetaEstimatorMixin, Holder):
         sample_weight : array-like of shape (n_samples,), default=None
             Multiplies into the valuator's weights.
         **params
-            ``trusted``, ``X_val``, ``y_val``, ``groups``, ``sources``, ``probabilities`` and ``score_params`` go to
-            the valuator, and the rest to the estimator. An estimator that splits by group gets ``groups`` too, and
-            one that stops early gets ``X_val``. With metadata routing on, each goes where it is requested.
+            ``trusted``, ``X_val``, ``y_val``, ``groups``, ``sources``, ``votes``, ``probabilities`` and
+            ``score_params`` go to the valuator, and the rest to the estimator. An estimator that splits by group gets
+            ``groups`` too, and one that stops early gets ``X_val``. With metadata routing on, each goes where it is
+            requested.
 
         Returns
         -------

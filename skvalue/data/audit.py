@@ -44,6 +44,14 @@ class Audit:
         Set when the reference rows come from another domain.
     drifting : bool
         Whether they are one more stretch of a series that keeps changing.
+    graded : bool
+        Whether numeric targets all err a little, so that each doubted one gives way to its ``lesson`` wholly.
+    checked : bool
+        Whether the first labels of trusted rows have shown how errors arise.
+    picked : bool
+        Whether those rows were picked for being suspect, so that they stand for no others.
+    vote_errors : ndarray or None
+        The probability that each answer about a row with weight is wrong.
     """
 
     log_odds: np.ndarray
@@ -56,6 +64,10 @@ class Audit:
     interval: tuple[float, float]
     adaptation: Adaptation | None = None
     drifting: bool = False
+    graded: bool = False
+    checked: bool = False
+    picked: bool = False
+    vote_errors: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for array in (self.log_odds, self.credit, self.truth, self.lesson, self.doubted, self.flagged):

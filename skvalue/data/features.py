@@ -169,8 +169,10 @@ class FeatureEncoder:
         self.scale = _Scale(self._blocks(sample)[0])
         self.peaks = None
         if self.is_wide:
-            peaks = abs(self._blocks(table)[1][0]).max(axis=0).toarray().ravel()
-            self.peaks = sparse.diags_array(1 / np.where(peaks > 0, peaks, 1))
+            sizes = abs(self._blocks(table)[1][0])
+            peaks, counts = sizes.max(axis=0).toarray().ravel(), (sizes > 0).sum(axis=0)
+            rarity = 1 + np.log((1 + n_rows) / (1 + counts))  # as in TF-IDF, whose own factor the peak has undone
+            self.peaks = sparse.diags_array(rarity / np.where(peaks > 0, peaks, 1))
         self.basis: np.ndarray | None = None
 
     def _blocks(self, table: Matrix | pd.DataFrame) -> tuple[np.ndarray, list[sparse.csr_array]]:

@@ -11,6 +11,7 @@ from scipy import sparse
 from skvalue._typing import Matrix, Params, Table
 from skvalue.data.features import as_numbers, column_kinds, stack
 from skvalue.data.rows import join, take
+from skvalue.data.votes import Votes
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Inputs:
     tables: tuple[Matrix | pd.DataFrame, ...]  # of X and any X_val
     index: pd.Index
     sources: np.ndarray | None
+    votes: Votes | None
     probabilities: np.ndarray | None  # held-out predictions made elsewhere; NaN for the rows of X_val
     score_params: Params
 

@@ -15,6 +15,7 @@ from skvalue.data.folds import Folds, Split, linked_rows, read_cv
 from skvalue.data.inputs import Inputs, check_alike
 from skvalue.data.rows import check_mask, check_weights, column, indexable, is_per_row, row_index, take_params
 from skvalue.data.targets import CLASSIFICATION, Tame, TamedTarget, TargetCodec, infer_task, read_target
+from skvalue.data.votes import read_votes
 
 WHOLE = 0.85  # a fair sample of a hundred rows may lack one decile, or a few rare classes
 
@@ -138,6 +139,7 @@ class FitData(TypedDict, total=False):
     sample_weight: Column | None
     groups: Column | None
     sources: Column | None
+    votes: Table | None
     probabilities: Table | None
     score_params: Params | None
 
@@ -153,6 +155,7 @@ def build_problem(
     sample_weight: Column | None = None,
     groups: Column | None = None,
     sources: Column | None = None,
+    votes: Table | None = None,
     probabilities: Table | None = None,
     score_params: Params | None = None,
     cv: CV = None,
@@ -186,7 +189,8 @@ def build_problem(
     encoded = codec.encode(targets)
     if probabilities is not None:
         probabilities = codec.read_predictions(probabilities, n_rows, len(encoded))
-    inputs = Inputs(X, X_val, tuple(tables), row_index(X, y), sources, probabilities, score_params or {})
+    answers = read_votes(votes, sources, encoded[:n_rows], mask, codec)
+    inputs = Inputs(X, X_val, tuple(tables), row_index(X, y), sources, answers, probabilities, score_params or {})
     held_out = read_cv(cv, X, codec.decode(encoded[:n_rows]), groups)
     encoding, known = Encoding.of(*tables), np.r_[mask, np.ones(len(encoded) - n_rows, bool)]
     roles = known, np.flatnonzero(~known & (weights > 0)), np.flatnonzero(known & (weights > 0))

@@ -17,6 +17,16 @@ def is_polars(X: object) -> TypeGuard["polars.DataFrame"]:
     return type(X).__module__.startswith("polars")
 
 
+def as_pandas(table: Table) -> pd.DataFrame:
+    """Return a frame, a vector or a list of either as a pandas frame. Polars needs no pyarrow for this."""
+    if is_polars(table):
+        return pd.DataFrame(
+            {c: table[c].to_numpy() for c in table.columns} if hasattr(table, "columns") else table.to_numpy()
+        )
+    is_listed = isinstance(table, list | tuple) and not np.ndim(table[0])
+    return pd.DataFrame(pd.Series(table) if is_listed else table)
+
+
 def indexable(X: Table) -> Table:
     """Return X in a form whose rows can be selected, without a copy where it already is."""
     if is_sparse(X):

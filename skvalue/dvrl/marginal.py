@@ -7,9 +7,8 @@ from scipy.special import softmax
 
 from skvalue._typing import Device, Matrix
 from skvalue.data import Problem, Split
-from skvalue.data.features import linear_view
-from skvalue.evidence.domain import DomainEvidence, both
-from skvalue.evidence.labels import LabelEvidence
+from skvalue.evidence.domain import both
+from skvalue.evidence.inquiry import Inquiry
 from skvalue.evidence.views import NewRows
 from skvalue.utility.batched import BatchedUtility
 
@@ -29,20 +28,20 @@ class Marginal(NamedTuple):
 class EvidenceMarginal:
     """Cross-fitted evidence about the label and, given a reference, about the domain."""
 
-    def __init__(self, problem: Problem, labels: LabelEvidence, domain: DomainEvidence) -> None:
+    def __init__(self, problem: Problem, inquiry: Inquiry) -> None:
         audit = problem.audit
         assert audit is not None
-        self.labels, self.domain, self.tame, self.is_shifted = labels, domain, problem.tame, audit.shifted
+        self.inquiry, self.tame, self.is_shifted = inquiry, problem.tame, audit.shifted
         counts = problem.weights[problem.pool] @ audit.truth[problem.pool]
         self.class_shares = counts / counts.sum() if problem.n_classes else None
         self.fitted = self._combine(audit.log_odds, problem.encoding.features, problem.embedding, problem.y)
 
     def _combine(self, right: np.ndarray, features: Matrix, embedding: np.ndarray, y: np.ndarray) -> Marginal:
-        suits, columns = self.domain.describe(features, embedding, self.tame(y))
+        suits, columns = self.inquiry.domain.describe(features, embedding, self.tame(y))
         return Marginal(both(right, suits), np.c_[np.tanh(right / LOGIT_LIMIT), columns], right, suits)
 
     def of_new(self, new: NewRows, y: np.ndarray) -> Marginal:
-        return self._combine(self.labels.judge_new(new, y).log_odds, new.features, new.embedding, y)
+        return self._combine(self.inquiry.judge_new(new, y).log_odds, new.features, new.embedding, y)
 
 
 class ValidationMarginal:
@@ -62,7 +61,7 @@ class ValidationMarginal:
         self.fitted = Marginal(np.zeros(len(errors)), errors, *np.full((2, len(errors)), np.inf))
 
     def of_new(self, new: NewRows, y: np.ndarray) -> Marginal:
-        outputs = linear_view(new.features, new.embedding) @ self.slopes.T + self.intercepts
+        outputs = new.linear_features @ self.slopes.T + self.intercepts
         if self.codec.n_classes:
             outputs = softmax(np.c_[np.zeros(len(y)), outputs] if self.codec.n_classes == 2 else outputs, axis=1)
         return Marginal(np.zeros(len(y)), np.abs(self.codec.matrix(y) - outputs), *np.full((2, len(y)), np.inf))

@@ -212,7 +212,7 @@ class DVRLWeighter(BaseValuator):
     def _value(self, problem: Problem) -> np.ndarray:
         deadline = time.perf_counter() + (self.max_time or np.inf)
         evidence = self.auditor_ and self.auditor_._evidence
-        self._model = EvidenceMarginal(problem, *evidence) if evidence else ValidationMarginal(problem, self._device())
+        self._model = EvidenceMarginal(problem, evidence) if evidence else ValidationMarginal(problem, self._device())
         self.half_life_ = fit_half_life(problem, self.estimator, self.n_jobs, self._device())
         marginal = self._model.fitted
         reward = make_reward(

@@ -67,7 +67,7 @@ def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
     return total / np.where(count > 0, count, np.nan).astype(np.float32)[:, None]
 
 
-def _totals(keys: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+def totals(keys: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
     """Sum the lines of ``values`` by key."""
     members = sparse.csc_array((np.ones(len(keys), values.dtype), keys, np.arange(len(keys) + 1)), (size, len(keys)))
     return np.asarray(members @ values)
@@ -113,14 +113,14 @@ class ForestExpert:
             sums, bag = sums * counted[:, None], bag if (bag & counted).any() else counted
         tree = self._grow(rows, np.flatnonzero(bag & counted), np.random.default_rng([self.seed, number, 1]))
         leaves = tree.apply(rows.embedding)
-        totals = _totals(leaves, sums, tree.node_count) + 1e-9
-        others = totals.take(leaves, axis=0) - sums
+        leaf_sums = totals(leaves, sums, tree.node_count) + 1e-9
+        others = leaf_sums.take(leaves, axis=0) - sums
         if len(shared):
             mates, kinds = pd.factorize(rows.units[shared] * tree.node_count + leaves[shared])
-            others[shared] = totals[leaves[shared]] - _totals(mates, sums[shared], len(kinds))[mates]
-        judged &= others[:, -1] > 1e-6 * totals[leaves, -1]
+            others[shared] = leaf_sums[leaves[shared]] - totals(mates, sums[shared], len(kinds))[mates]
+        judged &= others[:, -1] > 1e-6 * leaf_sums[leaves, -1]
         predicted = others[:, :-1] * (judged / np.maximum(others[:, -1], 1e-9))[:, None]
-        return _Judged(tree, totals[:, :-1] / totals[:, -1:], judged, predicted)
+        return _Judged(tree, leaf_sums[:, :-1] / leaf_sums[:, -1:], judged, predicted)
 
     def fit_predict(self, rows: Rows) -> np.ndarray:
         n_rows = len(rows.targets)

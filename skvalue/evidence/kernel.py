@@ -47,7 +47,7 @@ def factorise(kernel: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.asarray(get_lapack_funcs("potrf", (kernel,))(kernel.T, lower=True, overwrite_a=True)[0])
 
 
-def _duals(factor: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def duals_of(factor: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.asarray(cho_solve((factor, True), targets, check_finite=False))
 
 
@@ -58,7 +58,7 @@ def learn_metric(embedding: np.ndarray, targets: np.ndarray, weights: np.ndarray
     metric = np.ones(points.shape[1], np.float32)
     for _ in range(METRIC_UPDATES):
         scaled = _scaled(points * metric, points * metric)
-        duals = _duals(factorise(cell_kernel(scaled, scaled), weights), targets)
+        duals = duals_of(factorise(cell_kernel(scaled, scaled), weights), targets)
         near, steepness = np.exp(-_distances(scaled[:PROBE_ROWS], scaled)), np.zeros_like(metric)
         for dual in duals.T[:16]:
             steepness += np.square(near @ (dual[:, None] * scaled) - (near @ dual)[:, None] * scaled[:PROBE_ROWS]).sum(
@@ -92,10 +92,10 @@ class KernelExpert:
         kernel, targets = cell_kernel(points, points, self.smooth), rows.targets[cell] - level
         for train, judged in ((train[cell], judged[cell]) for train, judged in masks):
             if train.any():
-                duals = _duals(factorise(kernel[np.ix_(train, train)], weights[train]), targets[train])
+                duals = duals_of(factorise(kernel[np.ix_(train, train)], weights[train]), targets[train])
                 predicted[cell[judged]] = kernel[np.ix_(judged, train)] @ duals + level
         factor = factorise(kernel, weights)
-        self.duals[cell] = _duals(factor, targets)
+        self.duals[cell] = duals_of(factor, targets)
         if not rows.custom:
             predicted[cell] = rows.targets[cell] - held_out_residuals(factor, self.duals[cell], rows.units[cell])
         return level

@@ -11,6 +11,7 @@ from skvalue.data.folds import independent
 from skvalue.data.rows import sample
 from skvalue.evidence.experts import LinearExpert, Rows
 from skvalue.evidence.gross import fences
+from skvalue.evidence.hidden import HiddenErrors, with_odds
 from skvalue.evidence.label_noise import LabelNoise
 from skvalue.evidence.rates import Judgement, Share
 from skvalue.evidence.regions import MIN_ROWS, Region, find_region
@@ -64,9 +65,10 @@ class LabelEvidence:
 
     def __init__(self, views: Views, rate: float | None) -> None:
         self.views, self.rate = views, rate
+        self.hidden: HiddenErrors | None = None
 
-    def fit(self, problem: Problem) -> Audit:
-        """Return the audit, and keep the experts' squared held-out error on each row as ``misfit``."""
+    def fit(self, problem: Problem) -> tuple[Audit, Seen]:
+        """Return the audit and the views. Keep the experts' squared held-out error on each row as ``misfit``."""
         self.seed, self.bounds = problem.seed, (-np.inf, np.inf)
         self.regions: list[tuple[Region, LinearExpert, Noise]] = []
         rows, rate, verdicts = np.flatnonzero(problem.weights > 0), self.rate, Verdicts(problem)
@@ -80,6 +82,7 @@ class LabelEvidence:
             seen, targets = self._fit_experts(problem, np.setdiff1d(rows, gross), rate)
             new = NewRows(problem.inputs.take(gross), problem.encoding.features[gross], problem.embedding[gross])
             verdicts.record(gross, self.judge_new(new, problem.y[gross]), Share(1, 1, 1, 1))
+        everything = seen
         while len(self.regions) < MAX_REGIONS and self.noise.belief.rate:
             if (rest := self._set_apart(problem, seen, targets, verdicts)) is None:
                 break
@@ -88,7 +91,18 @@ class LabelEvidence:
         seen = seen.some(~seen.known) if seen.known.any() else seen
         judgement = seen.judged_by(self.noise)
         verdicts.record(seen.rows, judgement, self.noise.belief.share_of(expit(-judgement.log_odds)))
-        return verdicts.close(self.rate)
+        if problem.n_classes and self.rate is None:
+            typical = seen.sample(self.seed)
+            self.hidden = HiddenErrors(typical.views[:-1], typical.y)
+            verdicts.amend(seen.rows, self._with_hidden(judgement, seen))
+        return verdicts.close(self.rate), everything
+
+    def _with_hidden(self, judgement: Judgement, seen: Seen) -> Judgement:
+        return (
+            judgement
+            if self.hidden is None
+            else with_odds(judgement, seen.y, self.hidden.odds(seen.views[:-1], seen.y))
+        )
 
     def _fit_experts(self, problem: Problem, rows: np.ndarray, rate: float | None) -> tuple[Seen, np.ndarray]:
         """Fit the experts and the noise. Return the rows that could be judged, and what the views predict of them."""
@@ -144,7 +158,7 @@ class LabelEvidence:
     def judge_new(self, new: NewRows, y: np.ndarray) -> Judgement:
         """Judge rows that took no part in fitting."""
         seen = Seen(np.arange(len(y)), np.nan_to_num(self.views.predict(new)), y, *np.zeros((2, len(y)), bool))
-        judgement = seen.judged_by(self.noise)
+        judgement = self._with_hidden(seen.judged_by(self.noise), seen)
         for region, expert, noise in reversed(self.regions):  # a row belongs to the first region that holds it
             if (inside := region.holds(new.embedding)).any():
                 own = seen.with_view(expert.predict(new.features, new.embedding)).some(inside)

@@ -6,7 +6,7 @@ import pandas as pd
 from skvalue._typing import Matrix, Table
 from skvalue.data import Problem
 from skvalue.data.features import fingerprints
-from skvalue.evidence.labels import LabelEvidence
+from skvalue.evidence.inquiry import Inquiry
 from skvalue.evidence.views import NewRows
 
 
@@ -30,7 +30,7 @@ class Recall:
 class Flagger:
     """Flags the new rows whose labels are as doubtful as one that the audit flagged."""
 
-    def __init__(self, problem: Problem, labels: LabelEvidence) -> None:
+    def __init__(self, problem: Problem, labels: Inquiry) -> None:
         assert problem.audit is not None
         self.encoder, self.labels = problem.encoding.encoder, labels
         self.recall = Recall(problem, problem.audit.flagged[problem.pool])

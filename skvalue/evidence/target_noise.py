@@ -111,9 +111,11 @@ class TargetNoise:
         predicted = self.scale.targets(centre[:, None] + width[:, None] * QUANTILES).mean(axis=1, keepdims=True)
         return Judgement(np.log(right / wrong), credit, (right * y)[:, None] + wrong[:, None] * predicted, predicted)
 
+    def ratios(self, views: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """How much likelier each target is for its own row than for any row, if it is right."""
+        return _Sample(views, y, self.scale).ratios(self.belief.likeliest.point)[0]
+
     def affinity(self, views: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The log of how much likelier each target is for its own row than for any row, be it right or wrong."""
+        """The log of the same, be it right or wrong."""
         rate = max(self.belief.likeliest.rate, self.least)
-        return np.asarray(
-            np.log((1 - rate) * _Sample(views, y, self.scale).ratios(self.belief.likeliest.point)[0] + rate)
-        )
+        return np.asarray(np.log((1 - rate) * self.ratios(views, y) + rate))

@@ -20,10 +20,13 @@ class Verdicts:
         self.doubted = np.zeros(len(self.y), bool)
         self.counts = np.zeros(5)  # of the judged rows, and of each part of their Share
 
-    def record(self, rows: np.ndarray, judgement: Judgement, share: Share) -> None:
+    def amend(self, rows: np.ndarray, judgement: Judgement) -> None:
         for whole, some in zip(self.whole, judgement, strict=True):
             whole[rows] = some
-        self.doubted[rows] = share.rate > 0
+
+    def record(self, rows: np.ndarray, judgement: Judgement, share: Share, doubted: np.ndarray | None = None) -> None:
+        self.amend(rows, judgement)
+        self.doubted[rows] = share.rate > 0 if doubted is None else doubted
         self.counts += len(rows) * np.array([1, *share])
 
     def _spare(self) -> np.ndarray:

@@ -1,9 +1,10 @@
 """Every expert's held-out view of every row: the built-in experts, the user's estimators, and given predictions."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,7 +14,7 @@ from skvalue.adapters.copies import repeatable
 from skvalue.adapters.fitting import fit_weighted
 from skvalue.adapters.wrappers import outputs_of
 from skvalue.data import Problem, Split
-from skvalue.data.features import FeatureEncoder, as_table
+from skvalue.data.features import FeatureEncoder, as_table, linear_view
 from skvalue.data.rows import indexable
 from skvalue.evidence.experts import Expert, ForestExpert, LinearExpert, Rows
 from skvalue.evidence.kernel import KernelExpert, learn_metric
@@ -36,6 +37,10 @@ class NewRows(NamedTuple):
     def of(cls, X: Table, encoder: FeatureEncoder) -> "NewRows":
         features = encoder.transform(as_table(X := indexable(X)))
         return cls(X, features, encoder.embed(features))
+
+    @property
+    def linear_features(self) -> Matrix:
+        return linear_view(self.features, self.embedding)
 
 
 def _fit_fold(
@@ -84,6 +89,15 @@ class Views:
         self.moments = sample @ sample.T
         stacked = self._filled(stacked)
         return self._with_spread(stacked, self._fit_spread(stacked.mean(axis=0), data, problem.folds.known[rows]))
+
+    def retaught(
+        self, problem: Problem, rows: np.ndarray, lesson: np.ndarray, views: np.ndarray
+    ) -> tuple[Self, np.ndarray]:
+        """Return a copy whose built-in experts learn other targets or shares of classes, and ``views`` with theirs."""
+        data, again = copy(self).prepare(problem, rows), copy(self)
+        targets = lesson[:, -len(self.level) :] if self.scale is None else self.scale.scores(lesson)[:, None]
+        found = again._built_in(replace(data, targets=np.ascontiguousarray(targets - self.level, np.float32)))
+        return again, np.concatenate([np.nan_to_num(found), views[len(found) :]], dtype=np.float32)
 
     def choices(self, views: np.ndarray) -> np.ndarray:
         """The class that each view of each row favours."""

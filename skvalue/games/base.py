@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import joblib
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
-from skvalue._typing import CV, Column, Constraints, Device, Params, Scoring, Seed, Table
+from skvalue._typing import CV, Constraints, Device, Scoring, Seed
 from skvalue.audit import LabelAuditor
 from skvalue.base import COUNT, REFIT_CONSTRAINTS, BaseValuator
 from skvalue.data import Problem, Split
@@ -41,59 +41,6 @@ def _owners(problem: Problem) -> tuple[np.ndarray, np.ndarray | None]:
 
 class GameValuator(BaseValuator):
     """Base class of the games. A subclass implements ``_play``."""
-
-    __metadata_request__fit: ClassVar = {"sources": True}
-
-    def fit(
-        self,
-        X: Table,
-        y: Column,
-        *,
-        trusted: Column | None = None,
-        X_val: Table | None = None,
-        y_val: Column | None = None,
-        sample_weight: Column | None = None,
-        groups: Column | None = None,
-        sources: Column | None = None,
-        probabilities: Table | None = None,
-        score_params: Params | None = None,
-    ) -> Self:
-        """Value the rows of X, or their sources.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, DataFrame or sequence of texts, of length n_samples
-            The training rows. Strings, categories, dates and missing values are welcome.
-        y : array-like of shape (n_samples,)
-            Class labels or numeric targets.
-        trusted : boolean array-like of shape (n_samples,), default=None
-            Marks the rows whose labels are known to be right, or that come from the target domain.
-        X_val, y_val : like X and y, default=None
-            Rows to value against, on which the final model is never trained.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How much each row matters. It multiplies into ``sample_weight_``, and has no say in the audit.
-        groups : array-like of shape (n_samples,), default=None
-            Rows of one group never judge each other. A splitter in ``cv`` receives it.
-        sources : array-like of shape (n_samples,), default=None
-            The vendor, site or batch of each row. Each source is then one player.
-        probabilities : array-like of shape (n_samples, n_classes) or (n_samples,), default=None
-            Predictions for the rows of X by a model that was not trained on them, as one more expert for the auditor:
-            a column for each class in sorted order or by name, the probability of the second of two classes, or the
-            predicted target. A row without one has NaN.
-        score_params : dict, default=None
-            Arguments for ``scoring`` or ``objective``. An array has one entry for each row of ``X_val`` when that
-            is the only reference, and otherwise one for each row of X followed by any of ``X_val``.
-
-        Returns
-        -------
-        self
-        """
-        held = {"trusted": trusted, "X_val": X_val, "y_val": y_val, "score_params": score_params}
-        with self._fitting():
-            self._fit(
-                X, y, sample_weight=sample_weight, groups=groups, sources=sources, probabilities=probabilities, **held
-            )
-        return self
 
     @abstractmethod
     def _play(self, problem: Problem, players: list[np.ndarray]) -> Iterator[tuple[Estimate, np.ndarray]]:

@@ -180,7 +180,7 @@ class GraNdSubsampler(Subsampler, GradientValuator):
         ends = replace(runs[-1], states=[run.final for run in runs], weights=np.full(self.n_runs, 1 / self.n_runs))
         self._flagger = None
         if self.auditor_ is not None and self.auditor_._evidence is not None:
-            self._flagger = Flagger(problem, self.auditor_._evidence[0])
+            self._flagger = Flagger(problem, self.auditor_._evidence)
         return self._signed(problem, self._read_off(course, Norms(ends, self.criterion == "el2n"), None))
 
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:

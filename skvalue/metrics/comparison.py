@@ -19,7 +19,6 @@ from skvalue.base import BaseValuator
 from skvalue.data import Problem, Split, build_problem
 from skvalue.data.rows import take_params
 from skvalue.data.targets import CLASSIFICATION, REGRESSION
-from skvalue.games.base import GameValuator
 from skvalue.runtime.parallel import parallel_map
 from skvalue.runtime.seeds import draw_seed
 from skvalue.utility.scoring import resolve_scorer
@@ -86,8 +85,7 @@ def _run_fold(
         start, valuator = time.perf_counter(), clone(valuator).set_params(task=task)
         valuator.random_state = problem.seed if valuator.random_state is None else valuator.random_state
         valuator.cv = TimeSeriesSplit() if valuator.cv is None and problem.folds.is_in_order else valuator.cv
-        taken = {key: value for key, value in params.items() if key != "sources" or isinstance(valuator, GameValuator)}
-        record(name, valuator.fit(X, y, **taken).sample_weight_, start, valuator._corrections())
+        record(name, valuator.fit(X, y, **params).sample_weight_, start, valuator._corrections())
     if len(np.unique(y[trusted])) > 1:
         record("trusted rows only", own * trusted, time.perf_counter())
     count = round(min(results[name][2] for name in valuators) * len(y)) - trusted.sum()
@@ -133,7 +131,7 @@ def compare(
         Also seeds the valuators and estimators that have no seed.
     **params
         For the valuators' ``fit``: ``trusted``, ``X_val``, ``y_val``, ``sample_weight``, ``groups``, ``sources``,
-        ``probabilities``.
+        ``votes`` and ``probabilities``.
 
     Returns
     -------

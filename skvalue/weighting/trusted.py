@@ -21,9 +21,9 @@ MAX_BOOSTED_CLASSES = 20  # boosting grows a tree for each class
 def can_judge(problem: Problem) -> bool:
     """Tell whether a model that suits the reference suits everything.
 
-    One for a single class does not, nor one for a short stretch of a drifting series.
+    One for a single class does not, nor one for a short stretch of a drifting series, or for rows picked as suspect.
     """
-    if problem.audit is not None and problem.audit.drifting:
+    if problem.audit is not None and (problem.audit.drifting or problem.audit.picked):
         return False
     is_elsewhere = not problem.n_classes and problem.audit is not None and problem.audit.shifted
     return is_elsewhere or problem.reference_is_whole

@@ -39,6 +39,7 @@ class Weights:
         self.credit[problem.pool] = 1 if weighing.credit is None else weighing.credit
         self.doubted = np.flatnonzero((self.credit < 1) & (self.counts > 0))
         self.lesson = problem.audit.lesson[self.doubted] if problem.audit else np.zeros((0, max(problem.n_classes, 1)))
+        self.is_graded = problem.audit is not None and problem.audit.graded
         self.credit[self.credit < NEGLIGIBLE] = 0
         self.n_rows = effective_rows(self.counts * self.credit + 1e-12)
         # How much more each class truly counts than the labels that are kept for it.
@@ -70,7 +71,7 @@ class Weights:
         """The same with weight moved to likelier labels; None if no label is in doubt."""
         if not len(self.doubted):
             return None
-        counts, is_lost = self._counts(multiplier), self.credit[self.doubted] == 0
+        counts, is_lost = self._counts(multiplier), (self.credit[self.doubted] == 0) | self.is_graded
         y, shares, lost = self.y.copy(), self.credit.copy(), self.doubted[is_lost]
         if not self.codec.n_classes:
             y[lost], shares[lost] = self.lesson[is_lost, 0], 1

@@ -1,0 +1,37 @@
+"""The rows of a problem with all that was said of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skvalue.data import Problem
+from skvalue.data.votes import Votes
+from skvalue.evidence.findings import Finding
+from skvalue.evidence.views import Views
+
+
+class Case(NamedTuple):
+    """The arrays and the votes cover ``rows`` of the problem, which are those that have weight."""
+
+    problem: Problem
+    rows: np.ndarray
+    votes: Votes
+    y: np.ndarray
+    first: np.ndarray  # the label before any check
+    pool: np.ndarray  # mask of the rows whose truth is not known
+    checked: np.ndarray  # mask of the trusted rows that have answers
+    experts: Views
+    views: np.ndarray  # held out, and learned from the first labels
+    finding: Finding  # of the experts alone
+
+    @property
+    def is_informative(self) -> bool:
+        """Whether the checked rows can show how errors arise. If all had to be corrected, they were picked for that."""
+        return bool((self.first == self.y)[self.checked].any())
+
+    def said(self) -> sparse.csr_array:
+        return self.votes.shares(len(self.y), self.problem.n_classes)
+
+    def retaught(self, lesson: np.ndarray) -> tuple[Views, np.ndarray]:
+        return self.experts.retaught(self.problem, self.rows, lesson, self.views)
