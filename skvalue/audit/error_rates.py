@@ -24,7 +24,10 @@ def error_rates(names: pd.Index, who: np.ndarray, wrong: np.ndarray, audit: Audi
     strength = max(STRENGTHS, key=evidence)
     hits, misses = hits + strength * common, misses + strength * (1 - common)
     rates, ends = hits / (hits + misses), stats.beta.ppf([[0.025], [0.975]], hits + 0.5, misses + 0.5)
-    below, above = np.hypot(ends - rates, np.subtract(audit.interval, audit.rate)[:, None])
+    below, above = np.hypot(
+        np.hypot(ends - rates, 2 * np.sqrt(doubts) / counts.clip(min=1)),
+        np.subtract(audit.interval, audit.rate)[:, None],
+    )
     found = {
         "error_rate": rates.round(5),
         "error_low": (rates - below).clip(0),

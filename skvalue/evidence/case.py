@@ -30,6 +30,11 @@ class Case(NamedTuple):
         """Whether the checked rows can show how errors arise. If all had to be corrected, they were picked for that."""
         return bool((self.first == self.y)[self.checked].any())
 
+    @property
+    def has_sources(self) -> bool:
+        """Whether several annotators share the rows between them."""
+        return len(np.unique(self.votes.annotators)) > 1 and np.bincount(self.votes.rows).max() == 1
+
     def said(self) -> sparse.csr_array:
         return self.votes.shares(len(self.y), self.problem.n_classes)
 

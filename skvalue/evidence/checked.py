@@ -12,7 +12,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from skvalue._typing import Matrix
 from skvalue.data.rows import sample
-from skvalue.evidence.hidden import Typicality
+from skvalue.evidence.hidden import Standardised, Typicality
 from skvalue.evidence.kernel import RIDGE, duals_of, factorise, held_out_residuals
 from skvalue.evidence.regression import MAX_CLASSES, MAX_PAIRED, ClassRegression, Terms
 
@@ -40,7 +40,7 @@ def _terms(n_views: int, shares: np.ndarray, is_heard: bool, has_neighbours: boo
     k, logs = len(shares), np.log(shares * len(shares) + 1e-3)
     same, each = np.eye(k)[..., None], np.eye(k)[:, : k * (k <= MAX_CLASSES)]
     pairs = np.eye(k * k).reshape(k, k, -1) if k <= MAX_PAIRED else same[..., :0]
-    scores = [(1, 0.5), (0, 0.3), (0, 0.3), *[(0, 0.3)] * (n_views + each.shape[1])]
+    scores = [(1, 0.5), (0, 0.3), (0, 0.3), *[(0, 0.3)] * n_views, *[(0, 0.3)] * each.shape[1]]
     scores += [(0.8, 0.3)] * is_heard + [(0.2, 0.2)] * has_neighbours
     by_label = (same, np.log(k) * (not is_heard), 2), (same * logs[:, None], 0, 0.5), (same * each, 0, 0.7)
     return Terms.of(scores, *by_label, (logs[None, :, None], 0.5, 0.5), (each[None], 0, 0.5), (pairs, 0, 0.7))
@@ -51,11 +51,11 @@ class CheckedModel:
     the checked rows that are most alike."""
 
     def __init__(self, rows: Testimony, checked: np.ndarray, truth: np.ndarray, units: np.ndarray, seed: int) -> None:
-        """``checked`` holds positions in ``rows``, and ``truth`` the class of each row, where it is checked."""
+        """``checked`` holds positions in ``rows``, and ``truth`` each row's label, which is right where it is checked."""
         k, self.seed, self.duals = rows.said.shape[1], seed, None
         self.checked = checked = sample(checked, min(MAX_ROWS, MAX_CELLS // k), seed)
-        typical = rows.views[:, sample(np.arange(len(units)), CHUNK_ROWS, seed)]
-        self.overall, self.each = Typicality(typical.mean(axis=0)), Typicality(typical)
+        some = sample(np.arange(len(units)), CHUNK_ROWS, seed)
+        self.overall, self.each = Typicality(rows.views[:, some], truth[some]), Standardised(rows.views[:, some])
         self.known, wanted = rows.some(checked), np.eye(k)[truth[checked]]
         form = len(rows.views), rows.said.mean(axis=0), rows.heard is not None
         scores, said = self._scores(self.known), self.known.said
@@ -75,7 +75,7 @@ class CheckedModel:
         return np.asarray(alike * (1 + (rows.said @ self.known.said.T).toarray()), float)
 
     def _scores(self, rows: Testimony) -> list[np.ndarray]:
-        typical, said = self.overall(rows.views.mean(axis=0)), rows.said.toarray()
+        typical, said = self.overall(rows.views), rows.said.toarray()
         k, clarity = typical.shape[1], typical.max(axis=1, keepdims=True) - np.log(typical.shape[1]) * 0.8
         own = [typical * (np.arange(k) == label) for label in range(k * (k <= MAX_CLASSES))]
         scores = [typical, said * typical, said * clarity, *self.each(rows.views), *own]

@@ -2,19 +2,20 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
-from skvalue.evidence.annotators import Annotators, Hearing, chances_of_erring
+from skvalue.evidence.annotators import hear_crowd
 from skvalue.evidence.case import Case
 from skvalue.evidence.checked import CheckedModel, Testimony
 from skvalue.evidence.experts import totals
 from skvalue.evidence.findings import Finding, averaged, judged, rival_chance
-from skvalue.evidence.hidden import Typicality
-from skvalue.evidence.label_noise import SURE
+from skvalue.evidence.hidden import HiddenErrors, Typicality, with_odds
 from skvalue.evidence.rates import Judgement
+from skvalue.evidence.sources import hear_sources
 from skvalue.evidence.views import NewRows
 
 SURENESS = 0.5, 2.0  # how much answers repeat each other cannot be seen, so an interval spans these powers of the odds
+UNSHOWN = 0.3  # the hidden errors of a source that shows none, over those of one that does
 
 
 class ClassInquiry:
@@ -36,53 +37,49 @@ class ClassInquiry:
         return case.problem.codec.matrix(case.y)
 
     def _hear(self, case: Case, views: np.ndarray, start: np.ndarray | None) -> Finding:
-        k, said = self.n_classes, case.said()
-        finding, hearing = case.finding, None
-        if case.votes.is_crowd or len(np.unique(case.votes.annotators)) > 1:
-            if start is None:
-                start = softmax(
-                    Typicality(views.mean(axis=0))(views.mean(axis=0)) + np.log(2 * k) * said.toarray(), axis=1
-                )
-                start = np.where(case.pool[:, None], start, self._given(case))
-            annotators = Annotators(case.votes, len(case.y), k, case.problem.seed)
-            hearing = annotators.fit(views, start, ~case.pool)
-            if case.votes.is_crowd:
-                finding = self._consensus(case, hearing)
-            elif (named := self._sources(case, annotators, hearing, views, start)) is None:
-                hearing = None
-            else:
-                finding = named
-        return self._check(case, finding, views, said, hearing) if case.is_informative else finding
+        finding, heard = case.finding, None
+        if case.votes.is_crowd:
+            finding, heard = self._crowd(case, views, start)
+        elif case.has_sources:
+            finding, heard = self._sources(case, views, start)
+        return self._check(case, finding, views, heard) if case.is_informative else finding
 
-    def _consensus(self, case: Case, hearing: Hearing) -> Finding:
-        judgements = (
-            judged(softmax(power * (hearing.prior + hearing.heard), axis=1), case.y) for power in (1, *SURENESS)
+    def _crowd(self, case: Case, views: np.ndarray, start: np.ndarray | None) -> tuple[Finding, np.ndarray]:
+        if start is None:
+            start = softmax(
+                Typicality(views, case.first)(views) + np.log(2 * self.n_classes) * case.said().toarray(), axis=1
+            )
+            start = np.where(case.pool[:, None], start, self._given(case))
+        prior, heard = hear_crowd(case.votes, views, start, ~case.pool, case.problem.seed)
+        judgements = (judged(softmax(power * (prior + heard), axis=1), case.y) for power in (1, *SURENESS))
+        return Finding.counted(next(judgements), np.ones(len(case.y), bool), case.pool, *judgements), heard
+
+    def _sources(self, case: Case, views: np.ndarray, start: np.ndarray | None) -> tuple[Finding, np.ndarray | None]:
+        rows, before = case.votes.rows, case.finding
+        rates, *parts = hear_sources(
+            case.votes, views, before.judgement.truth if start is None else start, case.problem.seed
         )
-        return Finding.counted(next(judgements), np.ones(len(case.y), bool), case.pool, *judgements)
+        if not rates.differ:
+            return before, None
+        (prior, heard), doubted = np.zeros((2, len(case.y), self.n_classes), np.float32), before.doubted.copy()
+        (prior[rows], heard[rows]), doubted[rows] = parts, rates.erring
+        judgements = (judged(softmax(power * prior + heard, axis=1), case.first) for power in (1, *SURENESS))
+        judgement, doubted, share = Finding.counted(next(judgements), doubted, case.pool, *judgements)
+        # Where errors show, the experts have probably learned as many again. That ranks the rows of those sources.
+        odds = (
+            HiddenErrors(views, case.first, share.rate + 1e-6).odds(views, case.first)
+            * np.where(doubted, 1, UNSHOWN)[:, None]
+        )
+        share = share._replace(high=max(share.high, before.share.high))
+        return Finding(with_odds(judgement, case.first, odds), doubted, share), heard
 
-    def _sources(
-        self, case: Case, annotators: Annotators, hearing: Hearing, views: np.ndarray, start: np.ndarray
-    ) -> Finding | None:
-        """With one answer a row, names count only if they clearly help to predict the answers."""
-        votes, nameless = case.votes, annotators.fit(views, start, ~case.pool, is_named=False)
-        ours, theirs = (logsumexp(each.prior + each.heard, axis=1)[votes.rows].sum() for each in (hearing, nameless))
-        if ours < theirs + SURE or np.bincount(votes.rows).max() > 1:
-            return None
-        chances, given = np.zeros((len(case.y), 1), np.float32), case.problem.codec.matrix(case.first)
-        chances[votes.rows, 0] = chances_of_erring(votes, hearing, annotators.faultless(views, given))[votes.annotators]
-        erring = (softmax(hearing.heard + power * hearing.prior, axis=1) for power in (1, *SURENESS))
-        judgements = (judged(given + chances.clip(min=1e-3) * (truth - given), case.first) for truth in erring)
-        return Finding.counted(next(judgements), chances[:, 0] > 0.5, case.pool, *judgements)
-
-    def _check(
-        self, case: Case, finding: Finding, views: np.ndarray, said: sparse.csr_array, hearing: Hearing | None
-    ) -> Finding:
+    def _check(self, case: Case, finding: Finding, views: np.ndarray, heard: np.ndarray | None) -> Finding:
         problem, checked, pool = case.problem, np.flatnonzero(case.checked), case.pool
-        rows = Testimony(views, problem.encoding.linear_features[case.rows], said, hearing and hearing.heard)
+        rows = Testimony(views, problem.encoding.linear_features[case.rows], case.said(), heard)
         self.model = model = CheckedModel(rows, checked, case.y, problem.folds.units[case.rows], problem.seed)
-        if hearing is not None:
+        if heard is not None:
             counts = np.bincount(case.first, minlength=self.n_classes).clip(min=1)[:, None]
-            self.typical_answer = totals(case.first, hearing.heard, self.n_classes) / counts
+            self.typical_answer = totals(case.first, heard, self.n_classes) / counts
         rival = Finding.counted(judged(model.predict(rows), case.y), np.ones(len(pool), bool), pool)
         low, high = model.interval(rows.some(np.flatnonzero(pool)), case.y[pool], rival.share.rate)
         log_odds = model.evidence - np.log(finding.judgement.truth[model.checked, case.y[model.checked]] + 1e-9).sum()

@@ -15,11 +15,8 @@ def by_class(views: np.ndarray) -> np.ndarray:
     return np.concatenate([-views, views], axis=-1) if views.shape[-1] == 1 else views
 
 
-class Typicality:
-    """How typical of each class a view finds a row, in standard deviations among the rows.
-
-    People and rules fall back on their favourite labels, which then swell in every view. This scale takes that out.
-    """
+class Standardised:
+    """Each class's column of a view, in standard deviations among the rows."""
 
     def __init__(self, views: np.ndarray) -> None:
         self.centre = views.mean(axis=-2, keepdims=True)
@@ -30,22 +27,41 @@ class Typicality:
         return by_class((views - self.centre) / self.unit)
 
 
+class Typicality:
+    """How typical of each class the experts find a row.
+
+    People and rules fall back on their favourite labels, which then swell in every view; standardising takes that out.
+    Stacking would favour the expert that has learned the errors best, so all that predict about as well count alike.
+    """
+
+    def __init__(self, views: np.ndarray, y: np.ndarray) -> None:
+        centred = by_class(views - views.mean(axis=1, keepdims=True))
+        shares = (np.bincount(y, minlength=centred.shape[2]) + 0.5) / (len(y) + centred.shape[2] / 2)
+        sizes = np.sqrt(np.einsum("vnk,vnk->v", centred, centred)) + 1e-9
+        skills = (
+            centred[:, np.arange(len(y)), y].sum(axis=1).clip(min=0) / sizes / np.sqrt(len(y) * (1 - shares @ shares))
+        )
+        weights = (skills + 1e-3) ** 4 / sizes
+        self.weights = (weights / weights.sum()).astype(np.float32)
+        self.standardised = Standardised(np.tensordot(self.weights, views, 1))
+        # While little is explained, the rarity of a label says more than the features do.
+        self.offsets = (2 * max(1 - skills.max() ** 2 / LEARNED, 0) * np.log(shares / shares.max())).astype(np.float32)
+
+    def __call__(self, views: np.ndarray) -> np.ndarray:
+        return np.asarray(self.standardised(np.tensordot(self.weights, views, 1)) + self.offsets)
+
+
 class HiddenErrors:
     """A label is suspect as far as its row is more typical of another class."""
 
-    def __init__(self, views: np.ndarray, y: np.ndarray) -> None:
-        self.typicality, view = Typicality(views.mean(axis=0)), by_class(views.mean(axis=0)).astype(float)
-        shares = (np.bincount(y, minlength=view.shape[1]) + 0.5) / (len(y) + view.shape[1] / 2)
-        agreement = view[np.arange(len(y)), y].sum() - (view @ shares).sum()
-        explained = agreement**2 / (np.square(view).sum() * len(y) * (1 - shares @ shares) + 1e-30)
-        # While little is explained, the rarity of a label says more than the features do.
-        self.offsets, self.factor = 2 * max(1 - explained / LEARNED, 0) * np.log(shares), 1.0
+    def __init__(self, views: np.ndarray, y: np.ndarray, share: float = SHARE) -> None:
+        self.typicality, self.factor = Typicality(views, y), 1.0
         log_odds = np.log(self.odds(views, y).sum(axis=1))
-        self.factor = np.exp(brentq(lambda shift: expit(log_odds + shift).mean() - SHARE, -60, 60))
+        self.factor = np.exp(brentq(lambda shift: expit(log_odds + shift).mean() - share, -60, 60))
 
     def odds(self, views: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The odds of each other class against the given one."""
-        scores, given = self.typicality(views.mean(axis=0)) + self.offsets, (np.arange(len(y)), y)
+        scores, given = self.typicality(views), (np.arange(len(y)), y)
         odds = self.factor * np.exp((scores - scores[given][:, None]).clip(-20, 20))
         odds[given] = 0
         return np.asarray(odds)

@@ -67,9 +67,9 @@ class Inquiry:
         if is_graded:
             finding, errors = rate_ratings(case)
         elif self.rate != 0 and isinstance(noise := self.labels.noise, TargetNoise):
-            ratios = np.zeros(len(case.y))  # a gross error has none
+            ratios = np.full(len(case.y), np.nan)  # a gross error has none
             ratios[np.searchsorted(case.rows, seen.rows)] = noise.ratios(seen.views, seen.y)
-            finding = rate_sources(case, ratios)
+            finding = rate_sources(case, ratios) if case.has_sources else finding
             finding = check_targets(case, finding) if case.is_informative else finding
         elif self.rate != 0:
             self.classes = ClassInquiry(case)

@@ -1,17 +1,15 @@
 """What annotators and checked rows add to the experts' audit of numeric targets."""
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, logit
 
 from skvalue.evidence.case import Case
-from skvalue.evidence.experts import totals
 from skvalue.evidence.findings import Finding
-from skvalue.evidence.label_noise import SURE
-from skvalue.evidence.rates import GRID, Judgement
+from skvalue.evidence.rates import Judgement
 from skvalue.evidence.ratings import Ratings
 from skvalue.evidence.regression import ClassRegression, Terms
+from skvalue.evidence.sources import SourceRates
 
-RATES = GRID * 0.95 + 1e-4  # that a source may have
 N_DRAWS = 200
 
 
@@ -33,22 +31,13 @@ def _judged(case: Case, log_odds: np.ndarray) -> Judgement:
 
 
 def rate_sources(case: Case, ratios: np.ndarray) -> Finding:
-    """Give each source a rate of its own, from a fitted distribution of rates, if that clearly beats a common one.
-
-    ``ratios`` says how much likelier each target is for its own row than for any row, if it is right.
-    """
-    votes, chances = case.votes, (1 - RATES) * ratios[case.votes.rows, None] + RATES
-    heights, prior = totals(votes.annotators, np.log(chances), len(votes.names)), np.full(len(RATES), 1 / len(RATES))
-    for _ in range(50):
-        posterior = softmax(heights + np.log(prior), axis=1)
-        prior = (posterior.sum(axis=0) + 1 / len(RATES)) / (len(heights) + 1)
-    if logsumexp(heights + np.log(prior), axis=1).sum() < heights.sum(axis=0).max() + 2 * SURE:
-        return case.finding
-    wrong, doubted = np.full(len(ratios), RATES[0]), case.finding.doubted.copy()
-    wrong[votes.rows] = (posterior[votes.annotators] * RATES / chances).sum(axis=1).clip(max=1 - 1e-12)
-    is_worse = posterior[:, : heights.argmax(axis=1).min() + 2].sum(axis=1) < 0.05  # than the best source
-    doubted[votes.rows] |= is_worse[votes.annotators]
-    log_odds = np.where(ratios > 0, np.log1p(-wrong) - np.log(wrong), case.finding.judgement.log_odds)
+    """``ratios`` says how much likelier each target is for its own row than for any row, if it is right; or is NaN."""
+    is_judged = ~np.isnan(ratios[case.votes.rows])
+    rows, before = case.votes.rows[is_judged], case.finding
+    if not (found := SourceRates(case.votes.annotators[is_judged], ratios[rows], 1)).differ:
+        return before
+    log_odds, doubted = before.judgement.log_odds.copy(), before.doubted.copy()
+    log_odds[rows], doubted[rows] = np.log(ratios[rows]) - logit(found.rates), found.erring
     rivals = (_judged(case, log_odds + shift) for shift in (-0.5, 0.5))
     return Finding.counted(_judged(case, log_odds), doubted, case.pool, *rivals)
 
