@@ -7,31 +7,32 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import check_scalar
-from sklearn.utils.validation import check_is_fitted
 
 from skvalue._sklearn import Interval, StrOptions
 from skvalue._typing import CV, Constraints, Device, Seed
 from skvalue.adapters.copies import check_refittable
 from skvalue.adapters.kinds import task_of
 from skvalue.audit.error_rates import error_rates
-from skvalue.audit.review import choose_for_review
+from skvalue.audit.review import Reviewable
 from skvalue.base import BaseValuator
 from skvalue.data import Problem
 from skvalue.data.audit import Audit
 from skvalue.data.targets import CLASSIFICATION, REGRESSION
-from skvalue.evidence.inquiry import Inquiry
+from skvalue.evidence.inquiry import Inquiry, before_checks
 from skvalue.evidence.views import Views
 from skvalue.runtime.devices import check_device
 from skvalue.weighting.weights import Weighing
 
 
-class LabelAuditor(BaseValuator):
+class LabelAuditor(Reviewable):
     """Estimate how many labels are wrong, which ones, and what they should be.
 
     Experts predict each row without having seen it. Their views are stacked under a model of the errors, whose rate
     is fitted with its uncertainty. A label that is merely unlikely is left alone: where the data cannot tell errors
     from chance, nothing is flagged, every weight is one, and ``noise_interval_`` is wide.
+
+    Errors made by people and rules follow the features, and seldom show by themselves. Pass every annotator's answers
+    as ``votes``, or check the rows that :meth:`next_to_review` names.
 
     Parameters
     ----------
@@ -69,7 +70,8 @@ class LabelAuditor(BaseValuator):
         Mask of the likeliest errors, as many as ``noise_rate_`` says; fewer or none while it is in doubt whether there
         are errors at all.
     suggested_ : ndarray of shape (n_samples,)
-        The likeliest label, or the expected target. Where no error is shown it is the given one.
+        The likeliest label, or the expected target; with ``votes``, the consensus. Where no error is shown it is the
+        given one.
     classes_ : ndarray of shape (n_classes,)
         In classification, the labels.
     label_proba_ : ndarray of shape (n_samples, n_classes)
@@ -82,6 +84,8 @@ class LabelAuditor(BaseValuator):
         Sorted positions of the rows with non-zero weight.
     trusted_ : ndarray of shape (n_samples,)
         Mask of the trusted rows.
+    checked_, corrected_ : ndarray of shape (n_samples,)
+        Masks of the trusted rows that have ``votes``, and of those among them whose label differs from their votes'.
     trusted_weight_ : float
         How many ordinary rows one trusted row counts for.
     shifted_ : bool
@@ -170,7 +174,7 @@ class LabelAuditor(BaseValuator):
     def _audited(self, problem: Problem, keep_evidence: bool = False) -> Problem:
         rate = None if isinstance(self.noise_rate, str) else float(self.noise_rate)
         views = Views(self._experts(), self.n_jobs, self._device())
-        audit = (inquiry := Inquiry(views, rate)).fit(problem)
+        audit = (inquiry := Inquiry(views, rate)).fit(problem, keep_evidence)
         self.n_iter_, self.n_fits_ = 1, views.n_fits
         self._evidence = inquiry if keep_evidence else None  # which holds the encoded rows
         return problem.with_audit(audit)
@@ -201,28 +205,10 @@ class LabelAuditor(BaseValuator):
             self.classes_, self.label_proba_ = problem.codec.classes, truth.astype(float)
             self.label_proba_ /= self.label_proba_.sum(axis=1, keepdims=True)
             self.transition_matrix_ = _transitions(y[problem.pool], truth[problem.pool], doubted[problem.pool])
+        first = before_checks(problem)
+        self.checked_, self.corrected_ = problem.trusted & ~first.trusted, first.y[: problem.n_rows] != y
         self._pool, self._error_rates = problem.pool, _rates_by_key(problem, audit)
         return audit.right[problem.pool]
-
-    def next_to_review(self, n: int) -> np.ndarray:
-        """Choose untrusted rows to check: mostly the likeliest errors, and a few others that keep the count honest.
-
-        Correct their labels in y, and fit again with them as ``trusted``, right or wrong, and with the first labels as
-        ``votes``.
-
-        Parameters
-        ----------
-        n : int
-            How many rows; all the untrusted ones if there are fewer.
-
-        Returns
-        -------
-        rows : ndarray
-            Positions in X, from the most suspect down.
-        """
-        check_is_fitted(self)
-        check_scalar(n, "n", Integral, min_val=1)
-        return self._pool[choose_for_review(1 - self.values_[self._pool], n, self._fit_seed)]
 
     def _opinion(self) -> dict[str, np.ndarray]:
         """The columns of ``report()``. In regression the confidence is in the given target."""

@@ -155,4 +155,6 @@ def read_votes(
         names = np.full(len(rows), "votes", object) if is_own else authors[rows]
     own = np.flatnonzero(~trusted & (is_own | ~is_drawn))
     annotators, distinct = pd.factorize(np.concatenate([names, authors[own]]))
-    return Votes(np.r_[rows, own], annotators, np.r_[labels, y[own]], pd.Index(distinct.tolist(), tupleize_cols=False))
+    rows, labels = np.r_[rows, own], np.r_[labels, y[own]]
+    order = np.lexsort((np.array(list(map(str, distinct))).argsort().argsort()[annotators], rows))  # however they came
+    return Votes(rows[order], annotators[order], labels[order], pd.Index(distinct.tolist(), tupleize_cols=False))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 from skvalue._typing import Device, Matrix
 from skvalue.data import Problem, Split
@@ -34,20 +34,31 @@ class EvidenceMarginal:
         self.inquiry, self.tame, self.is_shifted = inquiry, problem.tame, audit.shifted
         counts = problem.weights[problem.pool] @ audit.truth[problem.pool]
         self.class_shares = counts / counts.sum() if problem.n_classes else None
-        self.fitted = self._combine(audit.log_odds, problem.encoding.features, problem.embedding, problem.y)
+        self.departs = inquiry.departure is not None
+        rows = problem.encoding.features, problem.embedding, problem.y
+        self.fitted = self._combine(audit.log_odds, inquiry.log_ratios if self.departs else None, *rows)
 
-    def _combine(self, right: np.ndarray, features: Matrix, embedding: np.ndarray, y: np.ndarray) -> Marginal:
+    def _combine(
+        self, right: np.ndarray, ratios: np.ndarray | None, features: Matrix, embedding: np.ndarray, y: np.ndarray
+    ) -> Marginal:
         suits, columns = self.inquiry.domain.describe(features, embedding, self.tame(y))
+        if ratios is not None:  # a label that is half as likely among trusted rows is wrong half of the time
+            suits, columns[:, 1] = both(suits, logit(np.exp(ratios.clip(-30, -1e-9)))), np.tanh(ratios)
         return Marginal(both(right, suits), np.c_[np.tanh(right / LOGIT_LIMIT), columns], right, suits)
 
     def of_new(self, new: NewRows, y: np.ndarray) -> Marginal:
-        return self._combine(self.inquiry.judge_new(new, y).log_odds, new.features, new.embedding, y)
+        inquiry, ratios = self.inquiry, None
+        if inquiry.departure is not None:
+            ratios = inquiry.departure.log_ratios(
+                np.nan_to_num(inquiry.labels.views.predict(new)[:-1]), new.embedding, y
+            )
+        return self._combine(inquiry.judge_new(new, y).log_odds, ratios, new.features, new.embedding, y)
 
 
 class ValidationMarginal:
     """As published: the errors of one predictor trained on the validation rows, and a policy that starts even."""
 
-    class_shares, is_shifted = None, False
+    class_shares, is_shifted, departs = None, False, False
 
     def __init__(self, problem: Problem, device: Device) -> None:
         utility = BatchedUtility(problem, None, "r2", device)

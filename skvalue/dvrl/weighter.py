@@ -21,7 +21,7 @@ from skvalue.data import Problem
 from skvalue.data.audit import Adaptation
 from skvalue.data.features import CHUNK_ROWS
 from skvalue.data.targets import TargetCodec
-from skvalue.dvrl.marginal import EvidenceMarginal, Marginal, ValidationMarginal
+from skvalue.dvrl.marginal import LOGIT_LIMIT, EvidenceMarginal, Marginal, ValidationMarginal
 from skvalue.dvrl.network import build_net, network_output
 from skvalue.dvrl.rewards import make_reward
 from skvalue.dvrl.staleness import fit_half_life
@@ -66,7 +66,8 @@ class DVRLWeighter(BaseValuator):
     exploration_weight : float, default=1000
         Of the penalty on a mean probability outside 0.1 to 0.9.
     max_iter : int, default=200
-        The most policy-gradient steps. With 0 the values are the marginal information alone.
+        The most policy-gradient steps. With 0 the values are the marginal information alone. With the default predictor
+        and reward, none is taken where the auditor's result cannot be bettered.
     n_iter_no_change : int or None, default=15
         Stop after this many steps without a gain on held-out judges, and keep the policy only if it clearly beats its
         start there. None trains for ``max_iter`` steps against every judge and keeps the result.
@@ -222,10 +223,10 @@ class DVRLWeighter(BaseValuator):
         with Seeded(problem.seed, self._device()) as stream:
             settings = self.learning_rate, self.exploration_weight, self._device()
             self.net_ = build_net(self.network, width, marginal.columns.shape[1], *settings)
-        is_blind = evidence and self.n_iter_no_change and len(problem.reference) and not can_judge(problem)
-        limits = self.batch_size, 0 if is_blind else self.max_iter, self.max_fits or np.inf, deadline
+        self._is_amending = self._model.departs and self.n_iter_no_change is not None and can_judge(problem)
+        limits = self.batch_size, self._steps(problem), self.max_fits or np.inf, deadline
         trainer = Trainer(problem, marginal, reward, self.net_, stream, *limits, self.verbose, bool(evidence))
-        self.policy_used_ = trainer.run(self.n_iter_no_change)
+        self.policy_used_ = trainer.run(None if self._is_amending else self.n_iter_no_change)
         reward.utility.warn_of_failures()
         self.history_ = pd.DataFrame(trainer.history, columns=["reward", "held_out", "mean_probability"])
         self.history_.index = pd.RangeIndex(1, len(self.history_) + 1, name="iteration")
@@ -237,6 +238,18 @@ class DVRLWeighter(BaseValuator):
         self._recall = Recall(problem, values[problem.pool])
         return values[problem.pool] * self._freshness(problem)
 
+    def _steps(self, problem: Problem) -> int:
+        """The most steps that are worth taking."""
+        if problem.audit is None or self.marginal != "evidence" or self.n_iter_no_change is None:
+            return self.max_iter
+        if len(problem.reference) and not can_judge(problem):
+            return 0
+        if self._is_amending:  # the departure is proof enough, so no judge is set aside
+            return min(self.max_iter, 2 * self.n_iter_no_change)
+        is_default = self.estimator is None and self.scoring is None and not problem.inputs.score_params
+        is_untested = not problem.n_classes and len(problem.reference) and not problem.audit.checked
+        return self.max_iter if problem.audit.shifted or is_untested or not is_default else 0
+
     def _freshness(self, problem: Problem) -> np.ndarray:
         return np.asarray(0.5 ** ((problem.n_rows - 1 - problem.pool) / self.half_life_))
 
@@ -247,8 +260,10 @@ class DVRLWeighter(BaseValuator):
         for start in range(0, len(y) * self.policy_used_, CHUNK_ROWS):
             rows = slice(start, start + CHUNK_ROWS)
             change = network_output(self.net_, network_inputs(codec, embedding[rows], y[rows], marginal.columns[rows]))
-            # The policy was trained from capped logits; a trace of the rest still orders the rows that it ties.
-            logits[rows] = change + 0.99 * capped(logits[rows]) + 0.01 * logits[rows]
+            if self._is_amending:  # no judge was left to say when to stop, so it goes half of a bounded way
+                logits[rows] += change.clip(-LOGIT_LIMIT, LOGIT_LIMIT) / 2
+            else:  # it was trained from capped logits; a trace of the rest still orders the rows that it ties
+                logits[rows] = change + 0.99 * capped(logits[rows]) + 0.01 * logits[rows]
         return np.asarray(expit(logits))
 
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
@@ -256,6 +271,9 @@ class DVRLWeighter(BaseValuator):
         if audit is None or not isinstance(self._model, EvidenceMarginal):
             return Weighing(values + 1e-12, values < freshness / 2)
         # Agreement with a model of the reference teaches nothing new to a model that trains on those very rows.
+        if self._is_amending:
+            suited = np.minimum(values / freshness / (audit.right[pool] + 1e-12), 1)
+            return Weighing(suited * freshness + 1e-12, audit.flagged[pool] | (suited < 0.5), audit.credit[pool])
         if self.policy_used_ or (self.shifted_ and problem.X_val is not None):
             weights = self._selected(problem, values / freshness)
             # A scoring of the user's has judged the policy by itself.

@@ -47,11 +47,15 @@ class Stack:
 
     def __init__(self, views: np.ndarray, start: np.ndarray, seed: int) -> None:
         self.rows = sample(np.arange(len(start)), min(STACK_ROWS, 100 * STACK_ROWS // start.shape[1]), seed)
-        typical = Typicality(views[:, self.rows], start[self.rows].argmax(axis=1))(views)
-        self.scores = [*by_class(views), typical]
+        self.typicality = Typicality(views[:, self.rows], start[self.rows].argmax(axis=1))
+        self.scores = [*by_class(views), self.typicality(views)]
         self.model = ClassRegression(Terms.of_classes(len(self.scores), start.mean(axis=0)))
 
+    def of_new(self, views: np.ndarray) -> np.ndarray:
+        return np.asarray(log_softmax(self.model.logits([*by_class(views), self.typicality(views)], None), axis=1))
+
     def log_prior(self, truth: np.ndarray) -> np.ndarray:
+        """Fit again, to these probabilities of each row's class."""
         self.model.fit([scores[self.rows] for scores in self.scores], None, truth[self.rows])
         return np.asarray(log_softmax(self.model.logits(self.scores, None), axis=1))
 
@@ -106,7 +110,7 @@ def hear_crowd(
         terms = np.log(_confusions(votes, pairs, beliefs, others * np.exp(lifts)) + 1e-9) + lifts
         heard = totals(votes.rows, terms, n_rows)
         rest = heard[votes.rows] - terms
-        before, truth = truth, np.where(known[:, None], truth, softmax(prior + worth * heard, axis=1))
+        before, truth = truth, np.where(known[:, None], truth, softmax(prior + heard, axis=1))
         if np.abs(truth - before).sum(axis=1).mean() < SETTLED:
             break
     return prior, worth * heard

@@ -35,6 +35,10 @@ class Case(NamedTuple):
         """Whether several annotators share the rows between them."""
         return len(np.unique(self.votes.annotators)) > 1 and np.bincount(self.votes.rows).max() == 1
 
+    def rival_odds(self, finding: Finding, log_odds: float) -> float:
+        """The log odds of a model of the checked rows against a finding. It has no case if neither shows an error."""
+        return log_odds if finding.share.rate or (self.first != self.y).any() else -np.inf
+
     def said(self) -> sparse.csr_array:
         return self.votes.shares(len(self.y), self.problem.n_classes)
 

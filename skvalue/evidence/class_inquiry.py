@@ -83,7 +83,7 @@ class ClassInquiry:
         rival = Finding.counted(judged(model.predict(rows), case.y), np.ones(len(pool), bool), pool)
         low, high = model.interval(rows.some(np.flatnonzero(pool)), case.y[pool], rival.share.rate)
         log_odds = model.evidence - np.log(finding.judgement.truth[model.checked, case.y[model.checked]] + 1e-9).sum()
-        self.chance = rival_chance(log_odds)
+        self.chance = rival_chance(log_odds := case.rival_odds(finding, log_odds))
         return finding.beside(
             rival._replace(share=rival.share._replace(low=low, high=high)), log_odds, self._given(case)
         )

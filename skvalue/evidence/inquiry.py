@@ -10,6 +10,7 @@ from skvalue.data.audit import Audit
 from skvalue.data.votes import Votes
 from skvalue.evidence.case import Case
 from skvalue.evidence.class_inquiry import ClassInquiry
+from skvalue.evidence.departure import Departure
 from skvalue.evidence.domain import DomainEvidence
 from skvalue.evidence.findings import Finding
 from skvalue.evidence.labels import LabelEvidence, Seen
@@ -44,14 +45,24 @@ class Inquiry:
     def __init__(self, views: Views, rate: float | None) -> None:
         self.labels, self.rate = LabelEvidence(views, rate), rate
         self.classes: ClassInquiry | None = None
+        self.departure: Departure | None = None
 
-    def fit(self, problem: Problem) -> Audit:
+    def fit(self, problem: Problem, is_for_policy: bool = False) -> Audit:
+        """For a policy, also look for a ``departure``, and keep the ``log_ratios`` that it gives each row."""
         first, labels = before_checks(problem), self.labels
         audit, seen = labels.fit(first)
         self.domain = DomainEvidence(first.tamed().unweighted(), audit.right, labels.misfit, labels.views.device)
         if problem.inputs.votes is not None:
             audit = self._amended(audit, self._case(problem, problem.inputs.votes, first, audit, seen), seen)
+        is_alike = self.domain.adaptation is None and not self.domain.is_drifting and self.rate != 0
+        if is_for_policy and problem.n_classes and is_alike and not audit.checked and seen.known.any():
+            self._look_for_departure(first, seen)
         return replace(audit, adaptation=self.domain.adaptation, drifting=self.domain.is_drifting)
+
+    def _look_for_departure(self, problem: Problem, seen: Seen) -> None:
+        if (departure := Departure(problem, seen)).exists:
+            self.departure, self.log_ratios = departure, np.zeros(len(problem.y))
+            self.log_ratios[seen.rows] = departure.log_ratios(seen.views[:-1], problem.embedding[seen.rows], seen.y)
 
     def _case(self, problem: Problem, votes: Votes, first: Problem, audit: Audit, seen: Seen) -> Case:
         rows = np.flatnonzero(problem.weights)

@@ -55,4 +55,4 @@ def check_targets(case: Case, finding: Finding) -> Finding:
     low, high = np.quantile(rates, [0.025, 0.975]) + np.subtract(rival.share[1:3], rival.share.rate) / 2
     rival = rival._replace(share=rival.share._replace(low=max(low, 0), high=min(high, 1)))
     log_odds = model.evidence + np.logaddexp(0, np.where(is_right, -1, 1) * own[checked]).sum()
-    return finding.beside(rival, log_odds, rival.judgement.lesson)
+    return finding.beside(rival, case.rival_odds(finding, log_odds), rival.judgement.lesson)

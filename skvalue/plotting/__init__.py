@@ -6,6 +6,7 @@ from skvalue.plotting.curves import (
     RemovalCurveDisplay,
     SubsetSizeCurveDisplay,
 )
+from skvalue.plotting.review import ReviewProgressDisplay, TransitionMatrixDisplay
 from skvalue.plotting.training import CheckpointDisplay, TrainingHistoryDisplay
 from skvalue.plotting.values import SourceValueDisplay, ValueDistributionDisplay
 
@@ -14,8 +15,10 @@ __all__ = [
     "CheckpointDisplay",
     "DiscoveryCurveDisplay",
     "RemovalCurveDisplay",
+    "ReviewProgressDisplay",
     "SourceValueDisplay",
     "SubsetSizeCurveDisplay",
     "TrainingHistoryDisplay",
+    "TransitionMatrixDisplay",
     "ValueDistributionDisplay",
 ]

@@ -41,6 +41,7 @@ class SourceValueDisplay(Display):
     def _draw(self, ax: Axes) -> None:
         values, margins = self.table["value"], 1.96 * self.table["stderr"].fillna(0)
         colours = ["tab:red" if value < 0 else "tab:blue" for value in values]
-        ax.barh(self.table.index.astype(str), values, xerr=margins if margins.any() else None, color=colours, capsize=3)
+        ax.set_yticks(range(len(values)), self.table.index.map(str), parse_math=False)
+        ax.barh(range(len(values)), values, xerr=margins if margins.any() else None, color=colours, capsize=3)
         ax.axvline(0, color="black", linewidth=0.8)
         ax.set(xlabel="value, with 95% interval" if margins.any() else "value")
