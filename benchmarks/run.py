@@ -14,6 +14,7 @@ import games
 import gpu
 import images
 import noise
+import real
 import scale
 import shift
 import subsets
@@ -21,7 +22,7 @@ import timing
 import training
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-MODULES = training, noise, shift, games, subsets, images, scale, timing, gpu
+MODULES = training, noise, real, shift, games, subsets, images, scale, timing, gpu
 
 
 def cell(value):

@@ -184,9 +184,9 @@ def test_every_valuator_audits_once_and_leaves_its_auditor_unfitted(valuator, mo
     assert_array_equal(fitted.auditor_.values_, clone(given).fit(X, y, **held).values_)
     assert_array_equal(fitted.report()["suggested"], fitted.auditor_.suggested_)
     with pytest.raises(ValueError, match="read-only"):
-        audits[0].log_odds[0] = 0
+        audits[0][0].log_odds[0] = 0
     with pytest.raises(dataclasses.FrozenInstanceError):
-        audits[0].rate = 0
+        audits[0][0].rate = 0
 
 
 def test_an_auditor_keeps_its_own_folds():

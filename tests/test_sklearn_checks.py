@@ -7,12 +7,15 @@ import skvalue as sv
 
 RESAMPLES = "fit_transform replaces rows, and transform never does"
 IN_PLACE = "like scikit-learn's own, a Pipeline fits its steps in place"
+IDLE = "on clean labels the policy takes no step"
 REPEATS = "a repeated row is one row to a valuator, and a weighted one is valued by its weight"
 
 
 def expected_failures(estimator):
     if isinstance(estimator, sv.Pipeline):
         return {"check_dont_overwrite_parameters": IN_PLACE, "check_estimators_overwrite_params": IN_PLACE}
+    if isinstance(estimator, sv.DVRLWeighter):
+        return {"check_transformer_data_not_an_array": RESAMPLES, "check_transformer_n_iter": IDLE}
     if hasattr(estimator, "transform"):
         is_subsampler = hasattr(estimator, "select")  # the others find nothing to replace in the first check's data
         return dict.fromkeys(

@@ -14,7 +14,10 @@ from skvalue.evidence.rates import Judgement
 from skvalue.evidence.sources import hear_sources
 from skvalue.evidence.views import NewRows
 
-SURENESS = 0.5, 2.0  # how much answers repeat each other cannot be seen, so an interval spans these powers of the odds
+SURENESS = (
+    1 / 3,
+    2.0,
+)  # how much answers repeat each other cannot be seen, so an interval spans these powers of the odds
 UNSHOWN = 0.3  # the hidden errors of a source that shows none, over those of one that does
 
 

@@ -25,6 +25,7 @@ MAX_REGIONS = 3
 OWN_RULE = 8.0  # nats that a region's own model must gain: it has about six parameters, and the region was picked
 BENEFIT = 0.5  # of the common rate is assumed in a region, as a model of so few rows is surer than it should be
 GROSS_LOG_ODDS = -10.0
+SURELY_SHOWN = 0.99  # while errors at a floor are less likely than this, hidden ones help to rank the rows
 
 Noise = LabelNoise | TargetNoise
 
@@ -91,7 +92,7 @@ class LabelEvidence:
         seen = seen.some(~seen.known) if seen.known.any() else seen
         judgement = seen.judged_by(self.noise)
         verdicts.record(seen.rows, judgement, self.noise.belief.share_of(expit(-judgement.log_odds)))
-        if problem.n_classes and self.rate is None:
+        if problem.n_classes and self.rate is None and self.noise.belief.chance < SURELY_SHOWN:
             typical = seen.sample(self.seed)
             self.hidden = HiddenErrors(typical.views[:-1], typical.y)
             verdicts.amend(seen.rows, self._with_hidden(judgement, seen))
