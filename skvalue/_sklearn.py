@@ -1,5 +1,9 @@
 """The only place that touches scikit-learn's private API."""
 
+import inspect
+from collections.abc import Iterator
+
+from sklearn.base import BaseEstimator
 from sklearn.base import _fit_context as fit_context
 from sklearn.ensemble._bagging import BaseBagging
 from sklearn.linear_model._base import LinearModel
@@ -23,6 +27,7 @@ __all__ = [
     "StrOptions",
     "Tree",
     "check_feature_names_in",
+    "enclosing_steps",
     "fit_context",
     "num_samples",
     "print_elapsed_time",
@@ -35,3 +40,28 @@ def route_to_steps(pipeline: Pipeline, method: str, params: dict[str, object]) -
     """Check a Pipeline's steps, and return the arguments for each method of each, with routing on or off."""
     pipeline._validate_steps()
     return pipeline._check_method_params(method, params)
+
+
+def enclosing_steps() -> Iterator[tuple[BaseEstimator, dict[str, object]] | None]:
+    """Yield each step that will get the output of the running transformer, with its arguments; None for a union.
+
+    A transformer is told nothing of its place, so this reads the calls that led here, up to the fit of a model.
+    """
+    frame, callee = inspect.currentframe(), None
+    while frame is not None:
+        name, module, variables = frame.f_code.co_name, frame.f_globals.get("__name__"), frame.f_locals
+        if callee == "_fit_transform_one" and module == "sklearn.utils.parallel":  # only unions run it as a task
+            yield None
+        if name == "_fit" and isinstance(pipeline := variables.get("self"), Pipeline) and "step_idx" in variables:
+            for label, step in pipeline.steps[variables["step_idx"] + 1 :]:
+                yield (
+                    step,
+                    {
+                        key: value
+                        for params in variables["routed_params"][label].values()
+                        for key, value in params.items()
+                    },
+                )
+        if name == "fit" and isinstance(variables.get("self"), Pipeline):
+            return
+        frame, callee = frame.f_back, name

@@ -21,7 +21,7 @@ from skvalue.adapters.lesson import Corrections
 from skvalue.data import Problem, build_problem
 from skvalue.data.features import as_table
 from skvalue.data.problem import FitData
-from skvalue.data.rows import column, indexable, take
+from skvalue.data.rows import check_order, column, indexable, take
 from skvalue.data.targets import CLASSIFICATION, REGRESSION, read_target
 from skvalue.runtime.devices import reachable
 from skvalue.runtime.numerics import numerics
@@ -29,6 +29,7 @@ from skvalue.runtime.seeds import draw_seed
 from skvalue.runtime.state import all_or_nothing
 from skvalue.utility.scoring import resolve_scorer
 from skvalue.weighting.harm import weigh_values
+from skvalue.weighting.limits import check_has_all_columns
 from skvalue.weighting.resampling import resample
 from skvalue.weighting.trusted import choose_multiplier
 from skvalue.weighting.weights import Weighing, Weights
@@ -52,6 +53,17 @@ def _default_auditor() -> "LabelAuditor":
     return LabelAuditor()
 
 
+def _copies(problem: Problem) -> dict[str, np.ndarray]:
+    """The columns of ``report()`` that link copies."""
+    families, y = problem.folds.families, problem.y
+    first = np.unique(families, return_index=True)[1][families]
+    found = {
+        "copy_of": np.where(np.bincount(families)[families] > 1, first, -1),
+        "copies_disagree": np.bincount(families, y != y[first])[families] > 0,
+    }
+    return {name: part[: problem.n_rows] for name, part in found.items()}
+
+
 class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
     """Base class of all valuators. A subclass stores its parameters and implements ``_value``.
 
@@ -73,6 +85,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         How many ordinary rows one trusted row counts for.
     donor_indices_ : ndarray of shape (n_samples,)
         After ``fit_transform``, the row of X that stands at each position of the output.
+    columns_ : Series
+        How skvalue's own models read each column of X, or why they ignore it.
     task_ : str
         "classification" or "regression".
     n_iter_, n_fits_ : int
@@ -232,6 +246,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         """Set the results that every valuator has."""
         self._index, self._y = problem.inputs.index, problem.y[: problem.n_rows]
         self._sources, self._votes = copy(problem.inputs.sources), problem.inputs.votes
+        self.columns_, self._copies = problem.encoding.encoder.readings, _copies(problem)
         self.task_ = CLASSIFICATION if problem.n_classes else REGRESSION
         weighing, (top, ordinary) = self._weigh(problem, values), self._unvalued(values)
         self.values_ = np.where(problem.trusted, top, self._spread(problem, values.astype(float), ordinary))
@@ -285,6 +300,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         X_resampled : like X
             Row ``i`` is row ``donor_indices_[i]`` of X, under X's own index.
         """
+        check_has_all_columns()
         with self._fitting():
             problem = self._fit(X, y, **params)
             self.donor_indices_ = resample(problem, self._weights, self._device())
@@ -335,6 +351,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
             On the index of X, else of y: ``value``, ``stderr`` where known, ``weight``, ``flagged``, ``trusted`` and
             the given ``label``; then the auditor's ``suggested`` label and its ``confidence``, the probability of that
             label. In regression these are the expected target, and the probability that the given one is right.
+            A row with exact or near copies has the position of the first in ``copy_of``, and others have -1;
+            ``copies_disagree`` says whether their labels differ.
             With ``by``, one line a key: ``rows``, the total ``value``, ``mean_value``, the mean ``weight``, and the
             counts of ``flagged`` and ``trusted`` rows. A source or an annotator also has the auditor's
             ``error_rate``, with its 95% interval from ``error_low`` to ``error_high``.
@@ -344,10 +362,13 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         marks = {"weight": self.sample_weight_, "flagged": self.flagged_, "trusted": self.trusted_}
         labels = self._codec.decode(self._y)
         opinion = {"suggested": labels, "confidence": np.nan} if self.auditor_ is None else self.auditor_._opinion()
-        table = pd.DataFrame({"value": self.values_, **errors, **marks, "label": labels, **opinion}, index=self._index)
+        table = pd.DataFrame(
+            {"value": self.values_, **errors, **marks, "label": labels, **opinion, **self._copies}, index=self._index
+        )
         if by is None:
             return table
         if not isinstance(by, str):
+            check_order(table, None, {"by": by})
             keys = column(by, "by", len(table))
         elif by == "class":
             keys = labels if self._codec.n_classes else pd.qcut(self._y, 10, duplicates="drop")

@@ -10,7 +10,8 @@ from skvalue._sklearn import num_samples
 from skvalue._typing import Column, Seed, Table
 from skvalue.data.folds import deal
 from skvalue.data.rows import check_mask
-from skvalue.data.targets import TargetCodec, infer_task, read_target
+from skvalue.data.targets import REGRESSION, TargetCodec, read_target
+from skvalue.data.tasks import task_by_values
 from skvalue.runtime.seeds import draw_seed
 
 
@@ -58,7 +59,7 @@ class TrustedKFold(BaseCrossValidator):
         if len(trusted) < self.n_splits:
             raise ValueError(f"n_splits={self.n_splits} exceeds the {len(trusted)} trusted rows. Lower n_splits.")
         targets = np.zeros(n_rows) if y is None else read_target(y, "y", n_rows)
-        codec = TargetCodec.fit(targets, infer_task(targets))
+        codec = TargetCodec.fit(targets, task_by_values(targets) or REGRESSION)
         strata = codec.strata(codec.encode(targets[trusted]))
         folds = deal(trusted, strata, self.n_splits, np.random.default_rng(draw_seed(self.random_state)))
         for fold in range(self.n_splits):

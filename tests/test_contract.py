@@ -180,7 +180,7 @@ BAD_INPUT = {
     "X_val and y_val go together": (X, Y, {"X_val": X}),
     "X_val has 4 features": (X, Y, {"X_val": X[:, 1:], "y_val": Y}),
     "names of X_val": (pd.DataFrame(X), Y, {"X_val": pd.DataFrame(X).iloc[:, ::-1], "y_val": Y}),
-    "dtypes of X_val": (pd.DataFrame(X), Y, {"X_val": pd.DataFrame(X).astype(str), "y_val": Y}),
+    "dtypes of X_val": (pd.DataFrame(X), Y, {"X_val": pd.DataFrame(X).map(lambda x: "ab"[x > 0]), "y_val": Y}),
     "y and y_val": (X, Y, {"X_val": X, "y_val": Y.astype(str)}),
     "sample_weight has negative": (X, Y, {"sample_weight": -np.ones(40)}),
     "groups has shape": (X, Y, {"groups": [1]}),
@@ -215,7 +215,9 @@ def test_report_keeps_the_index_and_sums_up():
     fitted = sv.DULShapley(random_state=0).fit(X, y, sources=np.arange(60) % 3, trusted=np.arange(60) < 15)
     report = fitted.report()
     assert report.index.equals(y.index)
-    assert list(report) == ["value", "stderr", "weight", "flagged", "trusted", "label", "suggested", "confidence"]
+    assert (
+        list(report) == "value stderr weight flagged trusted label suggested confidence copy_of copies_disagree".split()
+    )
     assert fitted.report(by="class")["rows"].to_dict() == y.value_counts().to_dict()
     assert_allclose(fitted.report(by="source")["value"], fitted.source_values_)
     with pytest.raises(ValueError, match="by='source'"):

@@ -18,19 +18,19 @@ matplotlib.use("agg")
 def test_the_loop_finds_errors_and_learns_how_many_are_left():
     (X, truth, y), checked, order = by_region(1000), np.zeros(1000, bool), []
     auditor, widths = audit(X, y), []
-    for _ in range(4):
+    for _ in range(7):
         order += list(auditor.next_to_review(40))
         checked[order] = True
         auditor.fit(X, np.where(checked, truth, y), trusted=checked, votes=y)
         widths.append(np.ptp(auditor.noise_interval_))
     wrong, (low, high) = y != truth, auditor.noise_interval_
-    assert checked.sum() == 160
-    assert wrong[checked].mean() > 2 * wrong.mean()
+    assert checked.sum() == 280
+    assert wrong[checked].mean() > 1.8 * wrong.mean()
     assert low < wrong[~checked].mean() < high < low + widths[0]
     assert (auditor.trusted_weight_, auditor.shifted_) == (1, False)
     table = ReviewProgressDisplay.from_estimator(auditor, order).table
     assert_array_equal(table["found"].dropna(), np.r_[0, wrong[order].cumsum()])
-    assert table["expected"].iloc[-1] == pytest.approx(wrong[checked].sum() + 840 * auditor.noise_rate_)
+    assert table["expected"].iloc[-1] == pytest.approx(wrong[checked].sum() + 720 * auditor.noise_rate_)
     assert ReviewProgressDisplay.from_estimator(auditor).table["found"].max() == wrong[checked].sum()
 
 

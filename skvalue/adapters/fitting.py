@@ -32,7 +32,7 @@ from skvalue.adapters.lesson import Corrections, Lesson, Material
 from skvalue.adapters.models import fit_model
 from skvalue.adapters.splits import set_meanwhile, splits_by_group, splits_follow
 from skvalue.adapters.steps import Fitted, Step, is_open, steps_of
-from skvalue.data.rows import check_weights, take_params
+from skvalue.data.rows import check_order, check_weights, take_params
 from skvalue.data.targets import CLASSIFICATION, REGRESSION, read_target
 from skvalue.runtime.seeds import draw_seed
 
@@ -150,6 +150,8 @@ class Walk:
         *earlier, last = self.steps
         consulted = [number for number, step in enumerate(earlier) if is_valuator(step.estimator)]
         for number in consulted:
+            params = {name: value for name, value in earlier[number].params.items() if not name.endswith("_val")}
+            check_order(self.material.X, self.given, params)  # while X still has its index
             check_takes_rows(self.steps[number + 1].estimator)
             check_learns(last.estimator)
             check_labelled(last.estimator, self.given)

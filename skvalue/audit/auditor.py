@@ -18,6 +18,7 @@ from skvalue.base import BaseValuator
 from skvalue.data import Problem
 from skvalue.data.audit import Audit
 from skvalue.data.targets import CLASSIFICATION, REGRESSION
+from skvalue.evidence.experts import totals
 from skvalue.evidence.inquiry import Inquiry, before_checks
 from skvalue.evidence.views import Views
 from skvalue.runtime.devices import check_device
@@ -90,6 +91,8 @@ class LabelAuditor(Reviewable):
         How many ordinary rows one trusted row counts for.
     shifted_ : bool
         Whether the trusted and validation rows were found to come from another domain.
+    columns_ : Series
+        How skvalue's own models read each column of X, or why they ignore it.
     task_ : str
         "classification" or "regression".
     n_iter_, n_fits_ : int
@@ -243,5 +246,5 @@ def _transitions(y: np.ndarray, truth: np.ndarray, doubted: np.ndarray) -> np.nd
     """The expected share of each true class that has each label. A class without rows is taken for itself."""
     k = truth.shape[1]
     counts = np.diag(np.bincount(y[~doubted], minlength=k) + 1e-9)
-    np.add.at(counts.T, y[doubted], truth[doubted])
+    counts += totals(y[doubted], truth[doubted], k).T
     return np.asarray(counts / counts.sum(axis=1, keepdims=True))

@@ -6,18 +6,17 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.preprocessing import OneHotEncoder, normalize
+from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from skvalue._sklearn import num_samples
 from skvalue._typing import Matrix, Table, is_sparse
-from skvalue.data.rows import is_polars, take
+from skvalue.data.columns import IDENTIFIER, Column, stored_kind
+from skvalue.data.rows import as_pandas, is_polars, sample, take
+from skvalue.data.scales import Scale, row_numbers
 
 SAMPLE_ROWS = 20_000  # enough to learn scales and directions; keeps fitting independent of n
 CHUNK_ROWS = 50_000  # bounds the float64 temporaries
-MAX_CATEGORIES = 128  # rarer levels share one column
-MAX_WORDS = 50_000
 NARROW = 128  # a sparse matrix this narrow is no wider than its embedding would be
 MAX_DENSE_WIDTH = 512  # wider tables are embedded in their leading directions
 
@@ -25,7 +24,7 @@ MAX_DENSE_WIDTH = 512  # wider tables are embedded in their leading directions
 def as_table(X: Table, name: str = "X") -> Matrix | pd.DataFrame:
     """Return X as a CSR matrix, a 2-D numeric array or a pandas frame, and refuse what has no numeric view."""
     if is_polars(X):
-        X = pd.DataFrame({c: X[c].to_numpy() for c in X.columns}) if hasattr(X, "columns") else X.to_numpy()
+        X = as_pandas(X) if hasattr(X, "columns") else X.to_numpy()
     if isinstance(X, Sequence):
         X = np.asarray(X, dtype=object if len(X) and isinstance(X[0], str) else None)
     if X.ndim == 0 or (X.ndim == 1 and len(X) and pd.api.types.infer_dtype(X) != "string"):
@@ -38,7 +37,7 @@ def as_table(X: Table, name: str = "X") -> Matrix | pd.DataFrame:
     if 0 in X.shape:
         raise ValueError(f"{name} has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
     if isinstance(X, np.ndarray) and X.dtype.kind in "OUSM":
-        X = _typed_frame(X.reshape(len(X), -1))
+        X = pd.DataFrame(X.reshape(len(X), -1)).infer_objects()
     elif isinstance(X, np.ndarray):
         X = X.reshape(len(X), -1)
     elif isinstance(X, pd.Series | pd.DataFrame):
@@ -53,105 +52,13 @@ def as_table(X: Table, name: str = "X") -> Matrix | pd.DataFrame:
     return X
 
 
-def _typed_frame(cells: np.ndarray) -> pd.DataFrame:
-    """Recover the columns of mixed rows, which numpy stores as strings or objects."""
-    frame = pd.DataFrame(cells)
-    for name in frame.select_dtypes(exclude="datetime"):
-        numbers = pd.to_numeric(frame[name], errors="coerce")
-        if (numbers.notna() | frame[name].isna() | (frame[name] == "nan")).all():
-            frame[name] = numbers
-    return frame
-
-
-def column_kinds(table: pd.DataFrame) -> list[str]:
-    """Name the kind of each column of a frame: number, date or string."""
-    kinds = []
-    for _, values in table.items():
-        if values.dtype.kind == "M" or pd.api.types.infer_dtype(values) in ("date", "datetime"):
-            kinds.append("date")
-        else:
-            is_number = values.dtype.kind in "biufm" or pd.api.types.infer_dtype(values) in ("boolean", "decimal")
-            kinds.append("number" if is_number else "string")
-    return kinds
-
-
 def as_numbers(table: Matrix | pd.DataFrame) -> Matrix | None:
     """Return a table as the numeric matrix that it is, or None if it holds strings, dates or missing values."""
     if isinstance(table, pd.DataFrame):
-        if set(column_kinds(table)) != {"number"} or len(table.select_dtypes("timedelta").columns):
+        if any(stored_kind(values) != "number" for _, values in table.items()):
             return None
         table = table.to_numpy(float, na_value=np.nan)
     return None if np.isnan((table.data if is_sparse(table) else table).sum()) else table
-
-
-def _strings(values: pd.Series) -> np.ndarray:
-    return values.astype(object).fillna("").map(str).to_numpy(object)
-
-
-class _Columns:
-    """Turns a frame into a block of numbers and a sparse block of words."""
-
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.kinds = column_kinds(frame)
-        self.encoders: dict[int, TfidfVectorizer | OneHotEncoder] = {}
-        for position in (i for i, kind in enumerate(self.kinds) if kind == "string"):
-            strings = _strings(frame.iloc[:, position])
-            distinct = pd.Series(pd.unique(strings))
-            is_prose = len(distinct) > len(strings) / 10 and distinct.str.count(r"\w\w\s+\w").mean() >= 1
-            if is_prose:
-                self.encoders[position] = TfidfVectorizer(max_features=MAX_WORDS, sublinear_tf=True).fit(strings)
-            else:
-                # A level seen once says nothing about other rows, so an ID column becomes a constant.
-                encoder = OneHotEncoder(
-                    min_frequency=2, max_categories=MAX_CATEGORIES, handle_unknown="infrequent_if_exist"
-                )
-                self.encoders[position] = encoder.set_output(transform="default").fit(strings[:, None])
-
-    def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, list[sparse.csr_array]]:
-        numbers, words = [np.empty((len(frame), 0))], []
-        for position, kind in enumerate(self.kinds):
-            values, encoder = frame.iloc[:, position], self.encoders.get(position)
-            if isinstance(encoder, TfidfVectorizer):
-                words.append(encoder.transform(_strings(values)))
-            elif encoder is not None:
-                numbers.append(encoder.transform(_strings(values)[:, None]).toarray())
-            elif kind == "date":
-                dates = pd.to_datetime(values, utc=True)
-                days = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-                parts = days, dates.dt.month, dates.dt.day, dates.dt.day_of_week, dates.dt.hour
-                numbers += [part.to_numpy(float, na_value=np.nan) for part in parts]
-            else:
-                values = values.dt.total_seconds() if values.dtype.kind == "m" else values
-                numbers.append(values.to_numpy(float, na_value=np.nan))
-        return np.column_stack(numbers), words
-
-
-class _Scale:
-    """Imputes a dense block and divides each column by its robust range.
-
-    A range, unlike a standard deviation, does not inflate rare dummies or the edge pixels of an image.
-    """
-
-    def __init__(self, block: np.ndarray) -> None:
-        missing = np.isnan(block)
-        self.has_gaps = missing.any(axis=0) & ~missing.all(axis=0)
-        self.fill = np.nan_to_num(pd.DataFrame(block).median().to_numpy()) if missing.any() else block.mean(axis=0)
-        block = np.where(missing, self.fill, block)
-        self.low, high = np.quantile(block, [0.005, 0.995], axis=0) if block.size else (self.fill, self.fill)
-        full_range = np.ptp(block, axis=0)
-        self.varies = full_range > 1e-12 * np.abs(self.fill)
-        self.range = np.where(high > self.low, high - self.low, np.where(self.varies, full_range, 1.0))
-        self.mean, self.unit = np.zeros(1, np.float32), 1.0
-        scaled = self(np.where(missing, np.nan, block))
-        self.mean = scaled.mean(axis=0)
-        self.unit = float(np.sqrt(scaled.var(axis=0).mean())) if scaled.size else 1.0
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        missing = np.isnan(block)
-        scaled = ((np.where(missing, self.fill, block) - self.low) / self.range)[:, self.varies].astype(np.float32)
-        inside = np.clip(scaled, 0, 1)
-        scaled = inside + np.arcsinh(8 * (scaled - inside)) / 8  # far tails keep their order but not their leverage
-        return (np.hstack([scaled, missing[:, self.has_gaps]]) - self.mean) / np.float32(self.unit)
 
 
 class FeatureEncoder:
@@ -159,35 +66,63 @@ class FeatureEncoder:
 
     ``transform`` gives a dense matrix, or a CSR matrix for text and wide sparse input. After ``learn_basis``,
     ``embed`` turns either into a dense matrix of bounded width.
+
+    Attributes
+    ----------
+    readings : Series
+        How each column is read.
+    naming : ndarray
+        Positions of the features that may only tell rows apart, as a row number or a time stamp does.
     """
 
     def __init__(self, table: Matrix | pd.DataFrame) -> None:
-        n_rows = num_samples(table)
-        sample = take(table, _evenly(n_rows, min(SAMPLE_ROWS, max(2000, 10_000_000 // table.shape[1]))))
-        self.columns = _Columns(sample) if isinstance(sample, pd.DataFrame) else None
-        self.is_wide = sparse.issparse(table) and table.shape[1] > NARROW
-        self.scale = _Scale(self._blocks(sample)[0])
-        self.peaks = None
+        n_rows, width = table.shape
+        some = take(table, sample(np.arange(n_rows), min(SAMPLE_ROWS, max(2000, 10_000_000 // width)), 0))
+        self.columns = (
+            [Column(name).fit(values, width == 1) for name, values in some.items()]
+            if isinstance(some, pd.DataFrame)
+            else []
+        )
+        self.is_wide = sparse.issparse(table) and width > NARROW
+        numbers, _, origins = self._blocks(some)
+        self.scale, self.peaks = Scale(numbers), None
+        is_used = np.isin(np.arange(width), origins[self.scale.origins])
         if self.is_wide:
             sizes = abs(self._blocks(table)[1][0])
             peaks, counts = sizes.max(axis=0).toarray().ravel(), (sizes > 0).sum(axis=0)
             rarity = 1 + np.log((1 + n_rows) / (1 + counts))  # as in TF-IDF, whose own factor the peak has undone
-            self.peaks = sparse.diags_array(rarity / np.where(peaks > 0, peaks, 1))
+            self.peaks, is_used = sparse.diags_array(rarity / np.where(peaks > 0, peaks, 1)), peaks > 0
+        self.naming = np.flatnonzero(np.isin(origins[self.scale.origins], origins[row_numbers(numbers)]))
+        self.readings = self._readings(getattr(table, "columns", None), is_used, origins)
         self.basis: np.ndarray | None = None
 
-    def _blocks(self, table: Matrix | pd.DataFrame) -> tuple[np.ndarray, list[sparse.csr_array]]:
+    def _readings(self, names: pd.Index | None, is_used: np.ndarray, origins: np.ndarray) -> pd.Series:
+        kinds = np.array([column.kind for column in self.columns] or ["number"] * len(is_used), object)
+        for side, number in np.argwhere(~np.isnan(self.scale.sentinels)):
+            if kinds[origins[number]].startswith("number"):
+                kinds[origins[number]] += f", {self.scale.sentinels[side, number]:g} as missing"
+        kinds[~is_used & (kinds != "text") & (kinds != IDENTIFIER)] = "ignored: constant"
+        return pd.Series(kinds, names, "category", name="read as")
+
+    def _blocks(self, table: Matrix | pd.DataFrame) -> tuple[np.ndarray, list[sparse.csr_array], np.ndarray]:
+        """A block of numbers, sparse blocks of words, and the column of the table that each number comes from."""
         if self.is_wide:
             matrix = sparse.csr_array(table, dtype=float, copy=True)
             np.nan_to_num(matrix.data, copy=False)
-            return np.empty((table.shape[0], 0)), [matrix]
-        if sparse.issparse(table):
-            table = table @ np.eye(table.shape[1])
-        if self.columns is not None:
-            return self.columns(pd.DataFrame(table))
-        return (table.to_numpy(float, na_value=np.nan) if isinstance(table, pd.DataFrame) else table.astype(float)), []
+            return np.empty((table.shape[0], 0)), [matrix], np.zeros(0, int)
+        if is_sparse(table):
+            table = table.toarray()
+        if not self.columns:
+            if isinstance(table, pd.DataFrame):
+                table = np.hstack([Column(name)(values) for name, values in table.items()])
+            return table.astype(float), [], np.arange(table.shape[1])
+        parts = [column(values) for column, (_, values) in zip(self.columns, pd.DataFrame(table).items(), strict=True)]
+        numbers = [part for part in parts if not is_sparse(part)]
+        origins = np.repeat(np.arange(len(parts)), [0 if is_sparse(part) else part.shape[1] for part in parts])
+        return np.hstack([np.empty((table.shape[0], 0)), *numbers]), list(filter(is_sparse, parts)), origins
 
     def _encode(self, table: Matrix | pd.DataFrame) -> Matrix:
-        numbers, words = self._blocks(table)
+        numbers, words, _ = self._blocks(table)
         numbers = self.scale(numbers)
         if not words:
             return numbers if numbers.shape[1] else np.zeros((len(numbers), 1), np.float32)
@@ -207,10 +142,10 @@ class FeatureEncoder:
     def learn_basis(self, features: Matrix) -> Self:
         """Find the leading directions of encoded rows that are sparse or wide."""
         if sparse.issparse(features) or features.shape[1] > MAX_DENSE_WIDTH:
-            sample = features[_evenly(features.shape[0], SAMPLE_ROWS)]
-            rank = min(NARROW if sparse.issparse(features) else 2 * NARROW, *sample.shape)
-            _, lengths, directions = randomized_svd(sample, rank, n_iter=2, random_state=0)
-            unit = np.sqrt(np.mean(lengths**2) / sample.shape[0]) or 1.0
+            some = features[sample(np.arange(features.shape[0]), SAMPLE_ROWS, 0)]
+            rank = min(NARROW if sparse.issparse(features) else 2 * NARROW, *some.shape)
+            _, lengths, directions = randomized_svd(some, rank, n_iter=2, random_state=0)
+            unit = np.sqrt(np.mean(lengths**2) / some.shape[0]) or 1.0
             self.basis = np.ascontiguousarray(directions.T / unit, dtype=np.float32)
         return self
 
@@ -231,11 +166,6 @@ def stack(blocks: list[Matrix]) -> Matrix:
     if any(sparse.issparse(block) for block in blocks):
         return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
     return np.vstack(blocks)
-
-
-def _evenly(n_rows: int, size: int) -> np.ndarray:
-    """A fixed sample of positions; random, so that periodic data cannot alias it."""
-    return np.arange(n_rows) if n_rows <= size else np.sort(np.random.default_rng(0).choice(n_rows, size, False))
 
 
 def fingerprints(features: Matrix) -> np.ndarray:

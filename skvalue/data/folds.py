@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import check_cv
 
 from skvalue._typing import CV, Table
+from skvalue.data.copies import joined
 
 DEFAULT_FOLDS = 5
 MAX_CONFLICT = 0.15  # equal rows whose labels differ more often than this are separate observations, not copies
@@ -26,20 +25,25 @@ class Split(NamedTuple):
     judges: np.ndarray
 
 
-def linked_rows(hashes: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+def _vouching(kinds: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    """The numbers of rows that are alike, unless so many differ in their labels that they are separate observations."""
+    kinds, distinct = pd.factorize(kinds)
+    n_repeats, first = len(y) - len(distinct), np.unique(kinds, return_index=True)[1]
+    are_copies = (y != y[first[kinds]]).sum() <= MAX_CONFLICT * n_repeats and len(distinct) >= MIN_DISTINCT
+    return kinds if are_copies or n_repeats < len(y) / 4 else None
+
+
+def linked_rows(families: np.ndarray, hashes: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Number the units that must stay together: the user's groups, joined wherever they share a copied row."""
-    copies, distinct = pd.factorize(hashes)
-    first = np.unique(copies, return_index=True)[1]
-    n_repeats = len(y) - len(distinct)
-    if (y != y[first[copies]]).sum() > MAX_CONFLICT * n_repeats or len(distinct) < MIN_DISTINCT:
-        copies = pd.factorize(hashes if n_repeats < len(y) / 4 else np.arange(len(y)))[0]
+    copies = next(
+        (found for kinds in (families, hashes) if (found := _vouching(kinds, y)) is not None), np.arange(len(y))
+    )
     if groups is None:
         return copies
     groups = pd.factorize(groups)[0]
     groups = np.r_[groups, groups.max() + 1 + np.arange(len(y) - len(groups))]  # each row of X_val stands alone
     nodes = copies.max() + 1 + groups
-    graph = sparse.coo_array((np.ones(len(y)), (copies, nodes)), shape=(nodes.max() + 1,) * 2)
-    units = pd.factorize(connected_components(graph, directed=False)[1][copies])[0]
+    units = joined(nodes.max() + 1, copies, nodes)[copies]
     # Common rows can chain most groups into one unit, which no fold could hold out.
     return units if np.bincount(units).max() <= max(len(y) / 2, np.bincount(groups).max()) else groups
 
@@ -94,6 +98,7 @@ class Folds:
     pool: np.ndarray  # positions of the rows to value
     reference: np.ndarray  # positions of the rows to value against; empty when cross-fitting
     units: np.ndarray  # a number for each row; rows that share one never judge each other
+    families: np.ndarray  # a number for each row, which its copies and near copies share
     strata: np.ndarray  # the class, or the decile of the target
     groups: np.ndarray | None  # the user's, over X
     n_folds: int

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from skvalue._typing import Matrix, Params, Table
-from skvalue.data.features import as_numbers, column_kinds, stack
+from skvalue.data.columns import Column, stored_kind
+from skvalue.data.features import as_numbers, stack
 from skvalue.data.rows import join, take
 from skvalue.data.votes import Votes
 
@@ -57,13 +58,21 @@ def check_alike(table: Matrix | pd.DataFrame, held: Matrix | pd.DataFrame) -> No
     frames = [part for part in (table, held) if isinstance(part, pd.DataFrame)]
     if len(frames) == 2 and list(frames[0].columns) != list(frames[1].columns):
         raise ValueError(f"The column names of X_val differ from those of X, or come in another order. {remedy}")
-    if frames:
-        kinds = [column_kinds(p) if isinstance(p, pd.DataFrame) else ["number"] * p.shape[1] for p in (table, held)]
-        empty = held.isna().all().to_numpy() if isinstance(held, pd.DataFrame) else False
-        if ((np.array(kinds[0]) != np.array(kinds[1])) & ~np.array(empty)).any():
-            raise ValueError(f"The dtypes of X_val's columns differ from those of X. {remedy}")
-        if set(kinds[0]) != {"number"}:
-            return
+    kinds = [
+        [stored_kind(values) for _, values in p.items()] if isinstance(p, pd.DataFrame) else ["number"]
+        for p in (table, held)
+    ]
+    if {*kinds[0], *kinds[1]} != {"number"}:
+        is_empty = held.isna().all().to_numpy() if isinstance(held, pd.DataFrame) else False
+        for number in np.flatnonzero((np.array(kinds[0]) != np.array(kinds[1])) & ~np.array(is_empty)):
+            ours, theirs = (
+                Column(number).fit(pd.DataFrame(p[:2000]).iloc[:, number], False).kind for p in (table, held)
+            )
+            if ours != theirs:
+                raise ValueError(
+                    f"The dtypes of X_val's columns differ from those of X, as at position {number}. {remedy}"
+                )
+        return
     if sparse.issparse(table) or sparse.issparse(held):
         return
     ours, theirs = (np.asarray(pd.DataFrame(part).iloc[:, :50].astype(float)) for part in (table, held))

@@ -13,8 +13,18 @@ from skvalue.data.encoding import Encoding
 from skvalue.data.features import as_table
 from skvalue.data.folds import Folds, Split, linked_rows, read_cv
 from skvalue.data.inputs import Inputs, check_alike
-from skvalue.data.rows import check_mask, check_weights, column, indexable, is_per_row, row_index, take_params
-from skvalue.data.targets import CLASSIFICATION, Tame, TamedTarget, TargetCodec, infer_task, read_target
+from skvalue.data.rows import (
+    check_mask,
+    check_order,
+    check_weights,
+    column,
+    indexable,
+    is_per_row,
+    row_index,
+    take_params,
+)
+from skvalue.data.targets import CLASSIFICATION, Tame, TamedTarget, TargetCodec, read_target
+from skvalue.data.tasks import infer_task
 from skvalue.data.votes import read_votes
 
 WHOLE = 0.85  # a fair sample of a hundred rows may lack one decile, or a few rare classes
@@ -171,10 +181,8 @@ def build_problem(
     mask = check_mask(trusted, "trusted", n_rows)
     if (X_val is None) != (y_val is None):
         raise ValueError("X_val and y_val go together. Pass both, or neither.")
-    if task == "auto":
-        task = CLASSIFICATION if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) else infer_task(targets)
-    if codec is None:
-        _check_enough(targets, task, mask, weights)
+    per_row = {"trusted": trusted, "sample_weight": sample_weight, "groups": groups, "sources": sources, "votes": votes}
+    check_order(X, y, {**per_row, "probabilities": probabilities, **({} if X_val is not None else score_params or {})})
     if X_val is not None:
         X_val = indexable(X_val)
         tables.append(as_table(X_val, "X_val"))
@@ -183,7 +191,18 @@ def build_problem(
         if (held.dtype.kind in "biuf") != (targets.dtype.kind in "biuf"):
             raise ValueError("Only one of y and y_val is numeric. Encode their labels in the same way.")
         targets, weights = np.concatenate([targets, held]), np.r_[weights, np.ones(len(held))]
-    codec = codec or TargetCodec.fit(targets, task)
+    encoding, used = Encoding.of(tables, weights[:n_rows] > 0), np.flatnonzero(weights)
+    if codec is None:
+        if task == "auto" and isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
+            task = CLASSIFICATION
+        elif task == "auto":
+            task = infer_task(
+                targets[used],
+                encoding.embedding[used] if len(used) < len(targets) else encoding.embedding,
+                encoding.hashes[used],
+            )
+        _check_enough(targets[:n_rows], task, mask, weights[:n_rows])
+        codec = TargetCodec.fit(targets if task == CLASSIFICATION else targets[used], task)
     groups = None if groups is None else column(groups, "groups", n_rows)
     sources = None if sources is None else column(sources, "sources", n_rows)
     encoded = codec.encode(targets)
@@ -192,11 +211,12 @@ def build_problem(
     answers = read_votes(votes, sources, encoded[:n_rows], mask, codec)
     inputs = Inputs(X, X_val, tuple(tables), row_index(X, y), sources, answers, probabilities, score_params or {})
     held_out = read_cv(cv, X, codec.decode(encoded[:n_rows]), groups)
-    encoding, known = Encoding.of(*tables), np.r_[mask, np.ones(len(encoded) - n_rows, bool)]
+    known = np.r_[mask, np.ones(len(encoded) - n_rows, bool)]
     roles = known, np.flatnonzero(~known & (weights > 0)), np.flatnonzero(known & (weights > 0))
-    units = linked_rows(encoding.hashes, encoded, groups)
-    folds = Folds(*roles, units, codec.strata(encoded), groups, *held_out, seed)
-    tame = np.asarray if codec.n_classes else TamedTarget(encoded)
+    families = encoding.families(used, encoded if codec.n_classes else None)
+    units = linked_rows(families, encoding.hashes, encoded, groups)
+    folds = Folds(*roles, units, families, codec.strata(encoded, used), groups, *held_out, seed)
+    tame = np.asarray if codec.n_classes else TamedTarget(encoded[used])
     return Problem(inputs, encoding, folds, encoded, codec, tame, weights)
 
 

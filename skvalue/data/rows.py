@@ -80,6 +80,24 @@ def row_index(X: Table, y: Column) -> pd.Index:
     return pd.RangeIndex(num_samples(X))
 
 
+def check_order(X: Table, y: Column, others: Params) -> None:
+    """Refuse a pandas argument whose index names the rows in another order, which could mean either that or position.
+
+    y goes by position, as it does for every model.
+    """
+    first, table = ("X", X) if isinstance(X, pd.DataFrame | pd.Series) else ("y", y)
+    for name, other in others.items() if isinstance(table, pd.DataFrame | pd.Series) else ():
+        index, own = row_index(X, y), other.index if isinstance(other, pd.DataFrame | pd.Series) else pd.Index([])
+        if len(own) == len(index) and own.nlevels == index.nlevels and not own.equals(index):
+            # A slice by position, as in cross-validation, leaves two orders only some of their rows in common.
+            is_sliced = not any(each.equals(pd.RangeIndex(len(each))) for each in (index, own))
+            if (shared := own.isin(index)).all() or (is_sliced and shared.any()):
+                raise ValueError(
+                    f"The index of {name} is in another order than that of {first}. Pass {name}.loc[{first}.index] to "
+                    f"match them by index, or {name}.to_numpy() to match them by position."
+                )
+
+
 def column(values: Column, name: str, n_rows: int) -> np.ndarray:
     """Return a per-row argument as a vector, read by position."""
     vector = np.asarray(values)

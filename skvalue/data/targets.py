@@ -1,4 +1,4 @@
-"""Telling class labels from numeric targets, and encoding both."""
+"""Encoding class labels and numeric targets."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from skvalue._typing import Column, Table
+from skvalue._typing import Column, Table, is_sparse
 from skvalue.data.rows import column
 from skvalue.runtime.state import Versioned
 
@@ -14,10 +14,23 @@ CLASSIFICATION, REGRESSION = "classification", "regression"
 Tame = Callable[[np.ndarray], np.ndarray]  # np.asarray where targets stay as they are
 
 
+def _is_ragged(y: Column) -> bool:
+    is_objects = isinstance(y, list | tuple) or getattr(y, "dtype", None) == np.dtype(object)
+    return is_objects and any(
+        isinstance(labels, set) or (isinstance(labels, list | tuple | np.ndarray) and np.size(labels) != 1)
+        for labels in y
+    )
+
+
 def read_target(y: Column, name: str, n_rows: int) -> np.ndarray:
     """Return a target as a vector in its most specific dtype."""
     if y is None:
         raise ValueError(f"fit requires {name} to be passed, but the target {name} is None.")
+    if is_sparse(y) or np.prod(getattr(y, "shape", ())[1:]) > 1 or _is_ragged(y):
+        raise ValueError(
+            f"{name} has several labels or targets a row, and skvalue takes one target: no multi-label or multi-output "
+            "tasks. Fit once for each column. If the columns are annotators, pass them as votes."
+        )
     vector = column(y, name, n_rows)
     if vector.dtype == object:
         specific = pd.Series(vector).infer_objects()
@@ -30,22 +43,6 @@ def read_target(y: Column, name: str, n_rows: int) -> np.ndarray:
     if vector.dtype.kind == "f" and np.isinf(vector).any():
         raise ValueError(f"Input {name} contains infinity. Replace those targets or drop their rows.")
     return vector
-
-
-def infer_task(y: np.ndarray) -> str:
-    """Guess the task. Whole numbers are classes unless they are spread like prices or tail off like counts."""
-    if y.dtype.kind not in "iuf":
-        return CLASSIFICATION
-    values, counts = np.unique(y, return_counts=True)
-    if len(values) <= 2:
-        return CLASSIFICATION
-    if (values % 1 != 0).any():
-        return REGRESSION
-    has_gaps = float(values[-1]) - float(values[0]) > 2 * len(values)
-    seldom_repeats = len(values) > 10 and len(values) > len(y) / 4
-    spread = has_gaps and (y.dtype.kind == "f" or len(values) > 20 or np.median(counts) < 3)
-    tails_off = len(values) >= 6 and counts[-1] <= 5 and counts[-3:].sum() <= counts.max() / 2
-    return REGRESSION if seldom_repeats or spread or tails_off else CLASSIFICATION
 
 
 @dataclass(frozen=True)
@@ -116,13 +113,13 @@ class TargetCodec(Versioned):
         """Return encoded targets as float32 columns: one-hot, or a single standardised one."""
         if self.classes is None:
             return ((y - self.centre) / self.scale).astype(np.float32)[:, None]
-        return np.eye(self.n_classes, dtype=np.float32)[y]
+        return (y[..., None] == np.arange(self.n_classes)).astype(np.float32)
 
-    def strata(self, y: np.ndarray, n_bins: int = 10) -> np.ndarray:
-        """Return class codes, or quantile bins of a numeric target."""
+    def strata(self, y: np.ndarray, used: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return class codes, or the bins of a numeric target between the deciles of the ``used`` rows."""
         if self.classes is not None:
             return y
-        return np.searchsorted(np.unique(np.quantile(y, np.linspace(0, 1, n_bins + 1)[1:-1])), y)
+        return np.searchsorted(np.unique(np.quantile(y[used], np.linspace(0, 1, 11)[1:-1])), y)
 
 
 class TamedTarget:

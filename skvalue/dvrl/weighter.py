@@ -125,6 +125,8 @@ class DVRLWeighter(BaseValuator):
         How many ordinary rows one trusted row counts for.
     donor_indices_ : ndarray of shape (n_samples,)
         After ``fit_transform``, the row of X that stands at each position of the output.
+    columns_ : Series
+        How skvalue's own models read each column of X, or why they ignore it.
     task_ : str
         "classification" or "regression".
     n_iter_, n_fits_ : int
@@ -216,21 +218,24 @@ class DVRLWeighter(BaseValuator):
         self._model = EvidenceMarginal(problem, evidence) if evidence else ValidationMarginal(problem, self._device())
         self.half_life_ = fit_half_life(problem, self.estimator, self.n_jobs, self._device())
         marginal = self._model.fitted
-        reward = make_reward(
-            problem, self._model, self.estimator, self.scoring, self.n_draws, self.n_jobs, self._device()
-        )
         width = network_inputs(problem.codec, problem.embedding[:1], problem.y[:1], marginal.columns[:1]).shape[1]
         with Seeded(problem.seed, self._device()) as stream:
             settings = self.learning_rate, self.exploration_weight, self._device()
             self.net_ = build_net(self.network, width, marginal.columns.shape[1], *settings)
         self._is_amending = self._model.departs and self.n_iter_no_change is not None and can_judge(problem)
-        limits = self.batch_size, self._steps(problem), self.max_fits or np.inf, deadline
-        trainer = Trainer(problem, marginal, reward, self.net_, stream, *limits, self.verbose, bool(evidence))
-        self.policy_used_ = trainer.run(None if self._is_amending else self.n_iter_no_change)
-        reward.utility.warn_of_failures()
-        self.history_ = pd.DataFrame(trainer.history, columns=["reward", "held_out", "mean_probability"])
+        self.policy_used_, self.n_fits_, history = False, 0, []
+        if n_steps := self._steps(problem):
+            reward = make_reward(
+                problem, self._model, self.estimator, self.scoring, self.n_draws, self.n_jobs, self._device()
+            )
+            limits = self.batch_size, n_steps, self.max_fits or np.inf, deadline
+            trainer = Trainer(problem, marginal, reward, self.net_, stream, *limits, self.verbose, bool(evidence))
+            self.policy_used_ = trainer.run(None if self._is_amending else self.n_iter_no_change)
+            reward.utility.warn_of_failures()
+            self.n_fits_, history = reward.utility.n_fits, trainer.history
+        self.history_ = pd.DataFrame(history, columns=["reward", "held_out", "mean_probability"])
         self.history_.index = pd.RangeIndex(1, len(self.history_) + 1, name="iteration")
-        self.n_iter_, self.n_fits_ = len(self.history_), reward.utility.n_fits
+        self.n_iter_ = len(self.history_)
         self.shifted_, self._keeps_shares = self._model.is_shifted, self.scoring is None or not self.policy_used_
         values = self._probabilities(problem.codec, problem.embedding, problem.y, marginal)
         to_cpu(self.net_)

@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.stats import rankdata
 
 from skvalue.data import Problem
 from skvalue.data.votes import Votes
 from skvalue.evidence.findings import Finding
 from skvalue.evidence.views import Views
+
+PICKED = 3.0  # standard errors
 
 
 class Case(NamedTuple):
@@ -29,6 +32,15 @@ class Case(NamedTuple):
     def is_informative(self) -> bool:
         """Whether the checked rows can show how errors arise. If all had to be corrected, they were picked for that."""
         return bool((self.first == self.y)[self.checked].any())
+
+    @property
+    def is_picked(self) -> bool:
+        """Whether the checked rows are no fair sample, being more or less suspect than the others."""
+        if not self.checked.any():
+            return False
+        compared = self.checked | self.pool
+        lead = rankdata(self.finding.judgement.log_odds[compared])[self.checked[compared]].mean() / compared.sum() - 0.5
+        return bool(abs(lead) * np.sqrt(12 * self.checked.sum()) > PICKED or not self.is_informative)
 
     @property
     def has_sources(self) -> bool:

@@ -19,6 +19,7 @@ from skvalue.evidence.regression import MAX_CLASSES, MAX_PAIRED, ClassRegression
 MAX_ROWS, MAX_CELLS = 2000, 400_000  # checked rows that are learned from, and the same times the classes
 NEIGHBOUR_RIDGE = 5.0  # heavy, as what the first fit leaves is mostly chance
 N_DRAWS = 40
+EXTRAPOLATION = 1.75  # times the model's own error, as its form is then a guess too
 CHUNK_ROWS = 4000
 
 
@@ -87,12 +88,13 @@ class CheckedModel:
         parts = (rows.some(slice(start, start + CHUNK_ROWS)) for start in range(0, rows.said.shape[0], CHUNK_ROWS))
         return np.vstack([softmax(self.model.logits(self._scores(part), part.said), axis=1) for part in parts])
 
-    def interval(self, rows: Testimony, y: np.ndarray, rate: float) -> tuple[float, float]:
-        """The 95% interval about the share of these labels that is wrong."""
+    def interval(self, rows: Testimony, y: np.ndarray, rate: float, is_picked: bool) -> tuple[float, float]:
+        """The 95% interval about the share of these labels that is wrong, which picked rows only extrapolate to."""
         some = sample(np.arange(len(y)), MAX_CELLS // rows.said.shape[1] // 10, self.seed)
         scores, said, given = self._scores(rows.some(some)), rows.said[some], (np.arange(len(some)), y[some])
         points = self.model.draws(N_DRAWS, self.seed)
         right = np.array([softmax(self.model.logits(scores, said, point), axis=1)[given] for point in points])
         rate, chance = float(np.clip(rate, 1e-6, 1 - 1e-6)), np.mean(right * (1 - right)) / len(y)
         error = np.sqrt(logit(right.mean(axis=1).clip(1e-6, 1 - 1e-6)).var() + chance / (rate * (1 - rate)) ** 2)
+        error *= EXTRAPOLATION if is_picked else 1
         return float(expit(logit(rate) - 2 * error)), float(expit(logit(rate) + 2 * error))

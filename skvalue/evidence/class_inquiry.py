@@ -84,7 +84,7 @@ class ClassInquiry:
             counts = np.bincount(case.first, minlength=self.n_classes).clip(min=1)[:, None]
             self.typical_answer = totals(case.first, heard, self.n_classes) / counts
         rival = Finding.counted(judged(model.predict(rows), case.y), np.ones(len(pool), bool), pool)
-        low, high = model.interval(rows.some(np.flatnonzero(pool)), case.y[pool], rival.share.rate)
+        low, high = model.interval(rows.some(np.flatnonzero(pool)), case.y[pool], rival.share.rate, case.is_picked)
         log_odds = model.evidence - np.log(finding.judgement.truth[model.checked, case.y[model.checked]] + 1e-9).sum()
         self.chance = rival_chance(log_odds := case.rival_odds(finding, log_odds))
         return finding.beside(

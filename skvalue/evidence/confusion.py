@@ -19,6 +19,9 @@ SLOPE_PRIOR, BIAS_PRIOR = 30.0, 5.0  # standard deviations, in logits; both are 
 SHARPNESS_PRIOR = 2.0  # the power of the logits' spread in its prior: people label classes that can be told apart
 SHARPER = 4.0  # times the best logits, where a second look is taken
 UNFAIR = 2.0  # the spread of the logits of the classes' known shares, if the known rows are no fair sample
+MAX_FREE_CLASSES = (
+    100  # with more, each has too few rows for parameters of its own, and keeps those that it starts with
+)
 CLEAR_PAIR = 2.0  # standard errors
 
 Exposure = np.ndarray | float
@@ -93,6 +96,8 @@ class Confusion:
         self.blocks = (n_views, 0, np.inf, SLOPE_PRIOR), (k, -30, 30, BIAS_PRIOR), (len(shares), -12, 12, 100)
         self.space = Space.of(*self.blocks)
         self.start = np.r_[np.full(n_views, 4 / n_views), np.log(self.counts / self.counts.mean()), shares]
+        if k > MAX_FREE_CLASSES:
+            self.space.lower[n_views:] = self.space.upper[n_views:] = self.start[n_views:]
         centred = views - views.mean(axis=1, keepdims=True)
         self.moments = np.atleast_2d(np.cov(centred.reshape(n_views, -1)))
 

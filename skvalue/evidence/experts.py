@@ -14,6 +14,7 @@ import torch
 from scipy import sparse
 from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils.extmath import safe_sparse_dot
 
 from skvalue._sklearn import Tree
 from skvalue._typing import Device, Matrix
@@ -165,6 +166,40 @@ class LinearExpert:
 
     def predict(self, features: Matrix, embedding: np.ndarray) -> np.ndarray:
         return linear_view(features, embedding) @ self.slopes.T + self.intercepts
+
+
+class CentroidExpert:
+    """Linear discriminant scores from cross-fitted class means, which cost one product however many classes there are."""
+
+    def __init__(self, y: np.ndarray, n_classes: int) -> None:
+        self.y, self.n_classes = y, n_classes
+
+    def _fit(self, X: Matrix, y: np.ndarray) -> None:
+        members = sparse.csr_array((np.ones(len(y), np.float32), (y, np.arange(len(y)))), (self.n_classes, len(y)))
+        counts, centre = members.sum(axis=1)[:, None], np.ravel(X.mean(axis=0))
+        self.slopes = means = (safe_sparse_dot(members, X, dense_output=True) - counts * centre) / (counts + 1)
+        if not sparse.issparse(X):
+            some = slice(None, None, len(y) // 20_000 + 1)
+            within = np.atleast_2d(np.cov((X[some] - means[y[some]]).T))
+            within.flat[:: len(within) + 1] += 0.1 * within.diagonal().mean() + 1e-9
+            self.slopes = np.linalg.solve(within, means.T).T.astype(np.float32)
+        lengths = np.einsum("kd,kd->k", self.slopes, means)
+        self.slopes = self.slopes / (unit := np.median(lengths) + 1e-9)  # a row's own class leads by about one
+        self.intercepts = -lengths / unit / 2 - self.slopes @ centre
+
+    def _scores(self, X: Matrix) -> np.ndarray:
+        scores = np.asarray(X @ self.slopes.T + self.intercepts, np.float32)
+        return np.asarray(np.subtract(scores, scores.mean(axis=1, keepdims=True), out=scores))
+
+    def fit_predict(self, rows: Rows) -> np.ndarray:
+        X, predicted = linear_view(rows.features, rows.embedding), np.full_like(rows.targets, np.nan)
+        for train, judges in rows.splits:
+            self._fit(X[train], self.y[train])
+            predicted[judges] = self._scores(X[judges])
+        return predicted
+
+    def predict(self, features: Matrix, embedding: np.ndarray) -> np.ndarray:
+        return self._scores(linear_view(features, embedding))
 
 
 class BoostedExpert:

@@ -32,9 +32,9 @@ class Finding(NamedTuple):
         judgement, wrong = Judgement(audit.log_odds, audit.credit, audit.truth, audit.lesson), 1 - audit.right
         factor = (wrong[pool].mean() + 1e-12) / (wrong[audited].mean() + 1e-12)
         (low, high), flagged = audit.interval, audit.flagged[audited].mean()
-        parts = (
-            min(part * factor, 1) for part in (audit.rate, low, high / min(factor, 1) ** (not audit.rate), flagged)
-        )
+        # The doubt lies in the rows that are not plainly wrong, and a review leaves those.
+        low, high = (audit.rate * factor + (end - audit.rate) * len(audited) / len(pool) for end in (low, high))
+        parts = np.clip([audit.rate * factor, low, high, flagged * factor], 0, 1).tolist()
         return cls(Judgement(*(part[rows] for part in judgement)), audit.doubted[rows], Share(*parts))
 
     @classmethod

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import rankdata
 
 from skvalue.data import Problem
 from skvalue.data.audit import Audit
@@ -19,8 +18,6 @@ from skvalue.evidence.target_inquiry import check_targets, rate_ratings, rate_so
 from skvalue.evidence.target_noise import TargetNoise
 from skvalue.evidence.verdicts import Verdicts
 from skvalue.evidence.views import NewRows, Views
-
-PICKED = 3.0  # standard errors by which checked rows are more or less suspect than others, if they are no fair sample
 
 
 def before_checks(problem: Problem) -> Problem:
@@ -53,7 +50,7 @@ class Inquiry:
         audit, seen = labels.fit(first)
         self.domain = DomainEvidence(first.tamed().unweighted(), audit.right, labels.misfit, labels.views.device)
         if problem.inputs.votes is not None:
-            audit = self._amended(audit, self._case(problem, problem.inputs.votes, first, audit, seen), seen)
+            audit = self._amended(self._case(problem, problem.inputs.votes, first, audit, seen), seen)
         is_alike = self.domain.adaptation is None and not self.domain.is_drifting and self.rate != 0
         if is_for_policy and problem.n_classes and is_alike and not audit.checked and seen.known.any():
             self._look_for_departure(first, seen)
@@ -72,7 +69,7 @@ class Inquiry:
         labels = problem.y[rows], first.y[rows], ~known, known & ~first.folds.known[rows]
         return Case(problem, rows, votes.within(rows), *labels, self.labels.views, views, finding)
 
-    def _amended(self, audit: Audit, case: Case, seen: Seen) -> Audit:
+    def _amended(self, case: Case, seen: Seen) -> Audit:
         problem, finding, votes, errors = case.problem, case.finding, case.votes, None
         is_graded = not problem.n_classes and self.rate != 0 and (votes.is_crowd or _mostly_changed(case))
         if is_graded:
@@ -90,8 +87,9 @@ class Inquiry:
         verdicts.record(case.rows[case.pool], judgement, finding.share, finding.doubted[case.pool])
         amended = verdicts.close(self.rate)
         errors = _vote_errors(case, amended) if errors is None else errors
-        is_picked = _is_picked(audit.log_odds[case.rows], case)
-        return replace(amended, graded=is_graded, checked=case.is_informative, picked=is_picked, vote_errors=errors)
+        return replace(
+            amended, graded=is_graded, checked=case.is_informative, picked=case.is_picked, vote_errors=errors
+        )
 
     def judge_new(self, new: NewRows, y: np.ndarray) -> Judgement:
         """Judge rows that took no part in fitting."""
@@ -111,11 +109,3 @@ def _vote_errors(case: Case, audit: Audit) -> np.ndarray:
     if case.problem.n_classes:
         return np.where(audit.doubted[rows], 1 - audit.truth[rows, labels], labels != case.problem.y[rows])
     return np.where(audit.doubted[rows], 1 - audit.right[rows], (case.first != case.y)[case.votes.rows])
-
-
-def _is_picked(log_odds: np.ndarray, case: Case) -> bool:
-    if not case.checked.any():
-        return False
-    ranks = rankdata(log_odds[case.checked | case.pool]) / (case.checked | case.pool).sum()
-    lead = ranks[case.checked[case.checked | case.pool]].mean() - 0.5
-    return bool(abs(lead) * np.sqrt(12 * case.checked.sum()) > PICKED or not case.is_informative)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from skvalue.evidence.confusion import Confusion, Errors, Exposure, joint
+from skvalue.evidence.confusion import MAX_FREE_CLASSES, Confusion, Errors, Exposure, joint
 from skvalue.evidence.rates import Belief, Fit, Judgement, Profile
 
 PAIR_COST = 4.0  # nats for each pair of classes, which was picked from many
@@ -37,6 +37,8 @@ class Account(NamedTuple):
 
     def with_pairs(self) -> "Account | None":
         """The same with pairs of confused classes, if any stand out."""
+        if len(self.model.counts) > MAX_FREE_CLASSES:
+            return None
         found, promise = self.model.fit_pairs(self.errors, self.profile.best)
         if not found.pairs.any() or promise < PAIR_COST:
             return None
@@ -70,12 +72,14 @@ class LabelNoise:
         k, self.least = len(model.counts), model.least
         even = Errors(1.0, np.ones(k), np.zeros(k), model.rivals())
         # Errors may land on every class alike, or on each as often as it occurs. Only a rare class tells them apart.
-        kinds = [even, even._replace(pull=model.counts)][: 1 + (k > 2 and model.counts.min() < len(y) / k / 2)]
+        kinds = [even, even._replace(pull=model.counts)][
+            : 1 + (2 < k <= MAX_FREE_CLASSES and model.counts.min() < len(y) / k / 2)
+        ]
         accounts = [Account(model, errors, model.profile(errors, model.start, 0.95 * (k - 1) / k)) for errors in kinds]
         common = max(accounts, key=lambda account: account.evidence)
         chosen, suspected = self._pairs(common)
         self.worst = float(np.quantile(views[-1, :, 0], EXPOSED))
-        if known.any() and self.worst > 0:
+        if known.any() and self.worst > 0 and k <= MAX_FREE_CLASSES:
             chosen = self._local(Confusion(model.views, y, known, self._exposure(views)), common, chosen)
         self.worst *= np.ndim(chosen.model.exposure)
         self.errors, clean = chosen.errors, common.profile.fits[0]

@@ -1,5 +1,7 @@
 """How likely each label is to be right, from models that have not seen it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +22,12 @@ from skvalue.evidence.verdicts import Verdicts
 from skvalue.evidence.views import NewRows, Views
 
 NOISE_ROWS = 4000  # fit a noise model; with more, the model's own flaws would pass for evidence
+NOISE_CELLS = 400_000  # rows times classes, which lowers that for many classes
 CHUNK_CELLS = 100_000  # rows times classes that are judged at once
 MAX_REGIONS = 3
 OWN_RULE = 8.0  # nats that a region's own model must gain: it has about six parameters, and the region was picked
 BENEFIT = 0.5  # of the common rate is assumed in a region, as a model of so few rows is surer than it should be
 GROSS_LOG_ODDS = -10.0
-SURELY_SHOWN = 0.99  # while errors at a floor are less likely than this, hidden ones help to rank the rows
 
 Noise = LabelNoise | TargetNoise
 
@@ -44,8 +46,8 @@ class Seen(NamedTuple):
 
     def sample(self, seed: int) -> "Seen":
         """Rows that count as evidence of their own, as far as there are any."""
-        parts = []
-        for kind, size in (self.known, NOISE_ROWS // 2), (~self.known, NOISE_ROWS):
+        parts, most = [], int(np.clip(NOISE_CELLS / self.views.shape[2], NOISE_ROWS / 5, NOISE_ROWS))
+        for kind, size in (self.known, most // 2), (~self.known, most):
             best = kind & self.independent
             parts.append(sample(np.flatnonzero(best if best.any() else kind), size, seed))
         return self.some(np.concatenate(parts))
@@ -53,10 +55,21 @@ class Seen(NamedTuple):
     def with_view(self, view: np.ndarray) -> "Seen":
         return self._replace(views=np.concatenate([view[None], self.views]))
 
+    def in_chunks(self, judge: Callable[[np.ndarray, np.ndarray], Judgement]) -> Judgement:
+        """Apply a function of views and labels to a few rows at a time."""
+        n_rows, width = self.views.shape[1:]
+        size, whole = max(CHUNK_CELLS // width, width), None  # each call builds a table of classes by classes
+        for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
+            part = judge(self.views[:, rows], self.y[rows])
+            kind = np.float32 if width > 1 else float
+            whole = whole or Judgement(*np.empty((2, n_rows)), *np.empty((2, n_rows, part.truth.shape[1]), kind))
+            for target, found in zip(whole, part, strict=True):
+                target[rows] = found
+        assert whole is not None
+        return whole
+
     def judged_by(self, noise: Noise) -> Judgement:
-        size = max(CHUNK_CELLS // self.views.shape[2], 1)
-        parts = (noise.judge(self.views[:, i : i + size], self.y[i : i + size]) for i in range(0, len(self.y), size))
-        return Judgement(*map(np.concatenate, zip(*parts, strict=True)))
+        return self.in_chunks(noise.judge)
 
 
 class LabelEvidence:
@@ -72,8 +85,8 @@ class LabelEvidence:
         """Return the audit and the views. Keep the experts' squared held-out error on each row as ``misfit``."""
         self.seed, self.bounds = problem.seed, (-np.inf, np.inf)
         self.regions: list[tuple[Region, LinearExpert, Noise]] = []
-        rows, rate, verdicts = np.flatnonzero(problem.weights > 0), self.rate, Verdicts(problem)
-        seen, targets = self._fit_experts(problem, rows, rate)
+        rows, rate = np.flatnonzero(problem.weights > 0), self.rate
+        (seen, targets), verdicts = self._fit_experts(problem, rows, rate), Verdicts(problem)
         if isinstance(self.noise, TargetNoise) and rate != 0:
             affinity, predicted = self.noise.affinity(seen.views, seen.y), seen.views[:-1, :, 0].mean(axis=0)
             self.bounds = fences(seen.y, targets[:, 0], predicted, affinity, seen.known)
@@ -89,21 +102,28 @@ class LabelEvidence:
                 break
             seen, targets = seen.some(rest), targets[rest]
             self.noise = self._fit_noise(seen, rate)
-        seen = seen.some(~seen.known) if seen.known.any() else seen
-        judgement = seen.judged_by(self.noise)
-        verdicts.record(seen.rows, judgement, self.noise.belief.share_of(expit(-judgement.log_odds)))
-        if problem.n_classes and self.rate is None and self.noise.belief.chance < SURELY_SHOWN:
+        if problem.n_classes and self.rate is None:
             typical = seen.sample(self.seed)
             self.hidden = HiddenErrors(typical.views[:-1], typical.y)
-            verdicts.amend(seen.rows, self._with_hidden(judgement, seen))
+        shown: list[np.ndarray] = []
+        judgement, pool = seen.in_chunks(partial(self._judge, shown=shown)), ~seen.known
+        share = self.noise.belief.share_of(expit(-np.concatenate(shown)[pool]))
+        verdicts.record(
+            seen.rows[pool], judgement if pool.all() else Judgement(*(part[pool] for part in judgement)), share
+        )
         return verdicts.close(self.rate), everything
 
-    def _with_hidden(self, judgement: Judgement, seen: Seen) -> Judgement:
-        return (
-            judgement
-            if self.hidden is None
-            else with_odds(judgement, seen.y, self.hidden.odds(seen.views[:-1], seen.y))
-        )
+    def _judge(self, views: np.ndarray, y: np.ndarray, shown: list[np.ndarray] | None = None) -> Judgement:
+        """Judge with the hidden errors added. ``shown`` gathers the log odds without them."""
+        judgement = self.noise.judge(views, y)
+        if shown is not None:
+            shown.append(judgement.log_odds)
+        if self.hidden is None:
+            return judgement
+        amended = with_odds(judgement, y, self.hidden.odds(views[:-1], y))
+        if self.noise.belief.chance < 1 - 1e-9:
+            return amended
+        return amended._replace(credit=expit(amended.log_odds), lesson=amended.truth)
 
     def _fit_experts(self, problem: Problem, rows: np.ndarray, rate: float | None) -> tuple[Seen, np.ndarray]:
         """Fit the experts and the noise. Return the rows that could be judged, and what the views predict of them."""
@@ -117,7 +137,7 @@ class LabelEvidence:
             raise ValueError("cv holds out no untrusted row, so none can be judged. Pass a cv that does.")
         seen = seen if is_judged.all() else seen.some(is_judged)
         self.noise = self._fit_noise(seen, rate)
-        return seen, data.targets[is_judged]
+        return seen, data.targets if is_judged.all() else data.targets[is_judged]
 
     def _is_gross(self, y: np.ndarray) -> np.ndarray:
         return np.asarray((y < self.bounds[0]) | (y > self.bounds[1]))
@@ -159,7 +179,7 @@ class LabelEvidence:
     def judge_new(self, new: NewRows, y: np.ndarray) -> Judgement:
         """Judge rows that took no part in fitting."""
         seen = Seen(np.arange(len(y)), np.nan_to_num(self.views.predict(new)), y, *np.zeros((2, len(y)), bool))
-        judgement = self._with_hidden(seen.judged_by(self.noise), seen)
+        judgement = seen.in_chunks(self._judge)
         for region, expert, noise in reversed(self.regions):  # a row belongs to the first region that holds it
             if (inside := region.holds(new.embedding)).any():
                 own = seen.with_view(expert.predict(new.features, new.embedding)).some(inside)

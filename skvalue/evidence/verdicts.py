@@ -15,17 +15,19 @@ class Verdicts:
 
     def __init__(self, problem: Problem) -> None:
         self.y, self.known, self.n_classes = problem.y, problem.folds.known, problem.n_classes
-        self.given = problem.codec.matrix(problem.y) if problem.n_classes else problem.y[:, None]
-        self.whole = Judgement(np.full(len(self.y), np.nan), np.ones(len(self.y)), self.given.copy(), self.given.copy())
+        self.codec = problem.codec
+        self.whole = Judgement(
+            np.full(len(self.y), np.nan), np.ones(len(self.y)), self._given(self.y), self._given(self.y)
+        )
         self.doubted = np.zeros(len(self.y), bool)
         self.counts = np.zeros(5)  # of the judged rows, and of each part of their Share
 
-    def amend(self, rows: np.ndarray, judgement: Judgement) -> None:
-        for whole, some in zip(self.whole, judgement, strict=True):
-            whole[rows] = some
+    def _given(self, y: np.ndarray) -> np.ndarray:
+        return self.codec.matrix(y) if self.n_classes else y[:, None].copy()
 
     def record(self, rows: np.ndarray, judgement: Judgement, share: Share, doubted: np.ndarray | None = None) -> None:
-        self.amend(rows, judgement)
+        for whole, some in zip(self.whole, judgement, strict=True):
+            whole[rows] = some
         self.doubted[rows] = share.rate > 0 if doubted is None else doubted
         self.counts += len(rows) * np.array([1, *share])
 
@@ -39,7 +41,7 @@ class Verdicts:
             kept[rows[np.argpartition(-log_odds[rows], min(KEPT_ROWS, len(rows)) - 1)[:KEPT_ROWS]]] = True
         spared |= kept & (log_odds <= 0)
         log_odds[spared & ~self.known] = ordinary
-        self.whole.truth[spared], self.doubted[spared] = self.given[spared], False
+        self.whole.truth[spared], self.doubted[spared] = self._given(self.y[spared]), False
         return kept
 
     def close(self, rate: float | None) -> Audit:

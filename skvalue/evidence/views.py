@@ -16,13 +16,14 @@ from skvalue.adapters.wrappers import outputs_of
 from skvalue.data import Problem, Split
 from skvalue.data.features import FeatureEncoder, as_table, linear_view
 from skvalue.data.rows import indexable
-from skvalue.evidence.experts import Expert, ForestExpert, LinearExpert, Rows
+from skvalue.evidence.experts import CentroidExpert, Expert, ForestExpert, LinearExpert, Rows
 from skvalue.evidence.kernel import KernelExpert, learn_metric
 from skvalue.evidence.ranks import NormalScores
 from skvalue.runtime.parallel import meanwhile, parallel_map, threads
 
 LOG_FLOOR = 1e-3  # a held-out probability means little below this
 VOTE_FLOOR = 0.02  # and a forest's below one vote in so few
+MANY_CLASSES, MANY_CELLS = 30, 5_000_000  # beyond both, in classes and rows times classes, leaner experts serve
 FILL_ROWS = 5000  # from which a missing view is learned from the others
 
 
@@ -84,6 +85,7 @@ class Views:
         if problem.inputs.probabilities is not None:
             views += self._read(problem.inputs.probabilities[rows])
         stacked = np.stack(views, dtype=np.float32)
+        views.clear()  # with many classes each is large
         whole = np.flatnonzero(~np.isnan(stacked[..., 0]).any(axis=0))[:FILL_ROWS]
         sample = stacked[:, whole].reshape(len(stacked), -1).astype(float)
         self.moments = sample @ sample.T
@@ -123,6 +125,11 @@ class Views:
         return np.concatenate([views, spread[None]], dtype=np.float32)
 
     def _built_in(self, data: Rows) -> list[np.ndarray]:
+        if data.targets.shape[1] > MANY_CLASSES and data.targets.size > MANY_CELLS:
+            metric = np.sqrt(learn_metric(data.embedding, data.targets, data.weights, self.seed))
+            labels = data.targets.argmax(axis=1)
+            self.experts = [CentroidExpert(labels, len(self.level)), KernelExpert(metric, True, self.n_jobs)]
+            return [expert.fit_predict(data) for expert in self.experts]
         linear, forest = LinearExpert(self.device), ForestExpert(self.seed, threads(self.n_jobs))
         line = linear.fit_predict(data)  # first, as torch's threads would wait for the forest's
         with meanwhile(partial(forest.fit_predict, data), self.n_jobs) as trees:
@@ -180,7 +187,8 @@ class Views:
 
     def predict(self, new: NewRows) -> np.ndarray:
         views = [expert.predict(new.features, new.embedding) for expert in self.experts]
-        views = [*views[:-1], *self._votes(views[-1])] if views else []
+        if views and isinstance(self.experts[-1], ForestExpert):
+            views += self._votes(views.pop())
         for models in self.models:
             views += self._read(np.mean([outputs_of(model, new.X, self.classes) for model in models], axis=0))
         views += [np.full((len(new.embedding), len(self.level)), np.nan)] * (len(self.moments) - len(views))

@@ -27,6 +27,7 @@ from skvalue.weighting.weights import Weighing
 
 DEFAULT_FITS = {True: 2000, False: 500}  # for a batched utility, and for one that refits
 DEFAULT_ROWS = {True: 2e9, False: 2e7}  # the default budget falls once it would read more rows than this
+MAX_CLASSES, MAX_CELLS = 100, 1e6  # beyond both, in classes and rows times classes, a game of fits is refused
 MIN_FITS = 6  # for each split
 
 
@@ -142,6 +143,11 @@ class SampledGame(GameValuator):
 
     def _check(self, problem: Problem) -> None:
         super()._check(problem)
+        if problem.n_classes > MAX_CLASSES and problem.n_classes * len(problem.pool) > MAX_CELLS:
+            raise ValueError(
+                f"{type(self).__name__} would take hours to fit subsets of {len(problem.pool)} rows in {problem.n_classes} "
+                "classes. Use KNNShapley, LabelAuditor or CheckSelSubsampler."
+            )
         owners = _owners(problem)[0]
         counts = [len(pd.unique(owners[split.train])) for split in problem.splits]
         self._budget(counts, len(problem.pool), is_fast=True)  # refuses what no utility could do

@@ -89,6 +89,8 @@ class KNNShapley(GameValuator):
         How many ordinary rows one trusted row counts for.
     donor_indices_ : ndarray of shape (n_samples,)
         After ``fit_transform``, the row of X that stands at each position of the output.
+    columns_ : Series
+        How skvalue's own models read each column of X, or why they ignore it.
     task_ : str
         "classification" or "regression".
     n_iter_, n_fits_ : int
@@ -151,10 +153,12 @@ class KNNShapley(GameValuator):
             raise ValueError("features='raw' needs numeric X without missing values. Use features='auto'.")
         if raw is None or sparse.issparse(raw):
             return (problem.encoding.features if raw is None else raw).astype(float)
-        spread = raw[:: len(raw) // 2000 + 1].std(axis=0)
-        if self.features == "auto" and spread.any() and spread.max() > LIKE_SCALES * np.median(spread[spread > 0]):
+        some = raw[problem.pool[:: len(problem.pool) // 2000 + 1]]
+        spread = some.std(axis=0)
+        is_uneven = spread.any() and spread.max() > LIKE_SCALES * np.median(spread[spread > 0])
+        if self.features == "auto" and (is_uneven or problem.encoding.encoder.scale.has_outliers):
             return problem.encoding.features.astype(float)
-        return raw - raw.mean(axis=0, dtype=float)
+        return raw - some.mean(axis=0, dtype=float)
 
     def _play(self, problem: Problem, players: list[np.ndarray]) -> Iterator[tuple[Estimate, np.ndarray]]:
 

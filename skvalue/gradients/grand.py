@@ -99,6 +99,8 @@ class GraNdSubsampler(Subsampler, GradientValuator):
         How many ordinary rows one trusted row counts for.
     donor_indices_ : ndarray of shape (n_samples,)
         After ``fit_transform``, the row of X that stands at each position of the output.
+    columns_ : Series
+        How skvalue's own models read each column of X, or why they ignore it.
     task_ : str
         "classification" or "regression".
     n_iter_, n_fits_ : int

@@ -7,6 +7,7 @@ import numpy as np
 from skvalue._typing import Device
 from skvalue.data import Problem
 from skvalue.utility.probe import advantage, probe
+from skvalue.weighting.limits import EXACT_WAYS, check_later_steps, check_x_val
 from skvalue.weighting.trusted import choose_multiplier
 from skvalue.weighting.weights import Weights
 
@@ -14,7 +15,6 @@ DONORS_A_BIN = 6  # in regression; fewer would make the weights within a bin mea
 # A drawn row counts in full, and a flexible model memorises it. So a label that is twice as likely wrong is not drawn.
 LEAST_CREDIT = 1 / 3
 SAME_SHARE = 0.05  # a relative change of each class's share that moves no logit by more than 0.1
-EXACT_WAYS = "Use skvalue.make_pipeline, ValuedClassifier or ValuedRegressor, which pass the weights on exactly."
 
 
 def choose_donors(y: np.ndarray, weights: np.ndarray, is_classification: bool) -> np.ndarray:
@@ -37,6 +37,7 @@ def choose_donors(y: np.ndarray, weights: np.ndarray, is_classification: bool) -
 def resample(problem: Problem, valued: Weights, device: Device) -> np.ndarray:
     """Return the donor of each row of X, or raise where resampling cannot deliver what the weights gain."""
     y, n_rows = problem.y[: problem.n_rows], problem.n_rows
+    check_x_val(problem)
 
     def donors_for(weighting: np.ndarray) -> np.ndarray:
         is_drawn = valued.credit >= LEAST_CREDIT if problem.n_classes else True
@@ -51,7 +52,7 @@ def resample(problem: Problem, valued: Weights, device: Device) -> np.ndarray:
             f"Class {problem.codec.decode(bare).tolist()[0]!r} has no weight left, and a step in scikit-learn's "
             f"Pipeline cannot drop its rows. {EXACT_WAYS}"
         )
-    donors = donors_for(weights)
+    check_later_steps(donors := donors_for(weights))
     # Within a class, resampling delivers the weights to the nearest row. So only a change of class shares is at risk.
     keeps_shares = problem.n_classes and np.allclose(np.bincount(y, weights), np.bincount(y), rtol=SAME_SHARE)
     if not keeps_shares and (donors != np.arange(n_rows)).any():
