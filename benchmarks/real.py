@@ -177,7 +177,7 @@ def every_vote():
 
 
 def one_vote():
-    """Average precision of the ranking from one answer a row, without and with its annotator in `sources`; two draws."""
+    """Average precision of the ranking from one answer a row, without and with `sources`; two draws."""
     records = []
     for name, seed in product(CROWDS, range(2)):
         task, record = real_task(name, seed), {"set": name}
@@ -246,7 +246,8 @@ def sentence_embeddings():
 def policy_on_noise():
     """Errors that follow the features, with trusted rows whose first labels were not kept. Means over five tables of
     2,000 rows with a fifth corrupted `by_feature`, under regularised XGBoost, and four sets with real errors (LabelMe,
-    AG News, Hausa, YouTube) under logistic regression. "Its start" is `max_iter=0`. The last line has the first labels."""
+    AG News, Hausa, YouTube) under logistic regression. "Its start" is `max_iter=0`. The last line has
+    the first labels."""
     tasks, records = [real_task(name) for name in ("labelme", *TEXTS[1:])], []
     for seed, name in enumerate(TABLES):
         tasks.append(task := noisy_task(name, "by_feature", seed, n=2000))

@@ -17,6 +17,7 @@ import skvalue
 
 METHODS = "LabelAuditor", "DVRLWeighter", "CheckSelSubsampler", "DULShapley"
 CASES = "100,000 x 50", "1,000,000 x 50", "100,000 x 100,000 sparse", "10,000 x 50, 100 classes", "10,000 x 2,000"
+MANY = "50,000 x 512, 1,000 classes"  # which the games refuse
 
 
 def make(case):
@@ -29,6 +30,9 @@ def make(case):
         return sparse.csr_array(
             (np.ones(words.size), (np.repeat(np.arange(n_rows), 40), words.ravel())), (n_rows, width)
         ), y
+    if case == MANY:
+        y = rng.integers(1000, size=n_rows)
+        return (0.35 * rng.normal(size=(1000, width))[y] + rng.normal(size=(n_rows, width))).astype(np.float32), y
     if width == 2000:  # embeddings: a few dozen directions of signal in noise
         X, y = make_classification(n_rows, 40, n_informative=30, n_classes=10, class_sep=2, flip_y=0, random_state=0)
         return (X @ rng.normal(size=(40, width)) + 5 * rng.normal(size=(n_rows, width))).astype(np.float32), y
@@ -61,8 +65,8 @@ def scale():
     """Default arguments, a tenth of the labels wrong, no trusted rows. Memory is the whole process's, data included."""
     runs = {
         (case, method): json.loads(subprocess.check_output([sys.executable, __file__, method, case]))
-        for case in CASES
-        for method in METHODS
+        for case in (*CASES, MANY)
+        for method in METHODS[: 3 if case == MANY else None]
     }
     return pd.DataFrame(runs).T.rename_axis(["data", "method"])
 

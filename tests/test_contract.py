@@ -215,9 +215,18 @@ def test_report_keeps_the_index_and_sums_up():
     fitted = sv.DULShapley(random_state=0).fit(X, y, sources=np.arange(60) % 3, trusted=np.arange(60) < 15)
     report = fitted.report()
     assert report.index.equals(y.index)
-    assert (
-        list(report) == "value stderr weight flagged trusted label suggested confidence copy_of copies_disagree".split()
-    )
+    assert list(report) == [
+        "value",
+        "stderr",
+        "weight",
+        "flagged",
+        "trusted",
+        "label",
+        "suggested",
+        "confidence",
+        "copy_of",
+        "copies_disagree",
+    ]
     assert fitted.report(by="class")["rows"].to_dict() == y.value_counts().to_dict()
     assert_allclose(fitted.report(by="source")["value"], fitted.source_values_)
     with pytest.raises(ValueError, match="by='source'"):

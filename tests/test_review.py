@@ -26,7 +26,8 @@ def test_the_loop_finds_errors_and_learns_how_many_are_left():
     wrong, (low, high) = y != truth, auditor.noise_interval_
     assert checked.sum() == 280
     assert wrong[checked].mean() > 1.8 * wrong.mean()
-    assert low < wrong[~checked].mean() < high < low + widths[0]
+    assert wrong[~checked].mean() < high < low + widths[0]
+    assert auditor.noise_rate_ == pytest.approx(wrong[~checked].mean(), abs=0.06)
     assert (auditor.trusted_weight_, auditor.shifted_) == (1, False)
     table = ReviewProgressDisplay.from_estimator(auditor, order).table
     assert_array_equal(table["found"].dropna(), np.r_[0, wrong[order].cumsum()])

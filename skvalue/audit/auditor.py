@@ -231,11 +231,11 @@ class LabelAuditor(Reviewable):
 
 def _rates_by_key(problem: Problem, audit: Audit) -> dict[str, pd.DataFrame]:
     """The error rates for ``report``. A source answers for the label that a row had before it was checked."""
-    votes, sources, found = problem.inputs.votes, problem.inputs.sources, {}
+    votes, sources = problem.inputs.votes, problem.inputs.sources
     if votes is None or audit.vote_errors is None:
-        return found
+        return {}
     votes = votes.within(np.flatnonzero(problem.weights))
-    found["source"] = found["annotator"] = error_rates(votes.names, votes.annotators, audit.vote_errors, audit)
+    found = dict.fromkeys(("source", "annotator"), error_rates(votes.names, votes.annotators, audit.vote_errors, audit))
     if sources is not None and set(sources) - set(votes.names) - set(sources[problem.trusted]):
         (who, names), wrong = pd.factorize(sources[problem.pool]), (1 - audit.right) * audit.doubted
         found["source"] = error_rates(pd.Index(names), who, wrong[problem.pool], audit)

@@ -12,7 +12,7 @@ from skvalue._sklearn import num_samples
 from skvalue._typing import Table, is_sparse
 from skvalue.audit.sheet import read_sheet, write_sheet
 from skvalue.base import BaseValuator
-from skvalue.data.rows import as_pandas, indexable, take
+from skvalue.data.rows import as_pandas, check_order, indexable, take
 
 EXPLORED = 0.1  # of each round
 
@@ -64,10 +64,8 @@ class Reviewable(BaseValuator):
         rows = self.next_to_review(n)
         if is_sparse(X) or getattr(X, "ndim", 1) > 2 or num_samples(X) != len(self._index):
             raise ValueError(f"X must show each of the {len(self._index)} fitted rows in a line of texts or numbers.")
-        if isinstance(X, pd.DataFrame | pd.Series) and not isinstance(self._index, pd.RangeIndex):
-            if not X.index.equals(self._index):
-                raise ValueError("X has another index than the fitted rows, or is in another order.")
-        queue = self.report().iloc[rows][["label", "suggested", "confidence"]].assign(verdict=None)
+        check_order(None, report := self.report(), {"X": X})
+        queue = report.iloc[rows][["label", "suggested", "confidence"]].assign(verdict=None)
         shown = as_pandas(take(indexable(X), rows)).set_axis(queue.index)
         return pd.concat([queue, shown.rename(columns={name: f"X {name}" for name in ("row", *queue)})], axis=1)
 

@@ -1,4 +1,4 @@
-"""The review queue as an Excel workbook, whose cells have types. In a CSV file, text can turn into a formula or a date."""
+"""The review queue as an Excel workbook, whose cells have types. In a CSV file, text can turn into a formula."""
 
 from collections.abc import Iterable
 from os import PathLike
@@ -49,7 +49,7 @@ def write_sheet(queue: pd.DataFrame, path: str | PathLike[str]) -> None:
 
 def _positions(cells: Iterable[object], known: Iterable[object], what: str) -> np.ndarray:
     """Find cells among known values, as they are or as text."""
-    places = {str(value).strip(): place for place, value in enumerate(known)}
+    places: dict[object, int] = {str(value).strip(): place for place, value in enumerate(known)}
     places |= {value: place for place, value in enumerate(known)}
     found = [places.get(cell, places.get(str(cell).strip(), -1)) for cell in cells]
     for cell in (cell for cell, place in zip(cells, found, strict=True) if place < 0):

@@ -59,7 +59,7 @@ def near_copies(points: np.ndarray, hashes: np.ndarray, classes: np.ndarray | No
     links = []
     # A cut may part two copies, so many rows are cut up a second time, in another way.
     for turn in range(1 + (n_distinct > CELL_ROWS)):
-        stretch = np.random.default_rng(0).lognormal(0, turn, points.shape[1]).astype(np.float32)
+        stretch = np.random.default_rng(0).lognormal(np.zeros(points.shape[1]), turn).astype(np.float32)
         for cell in Cells(points * stretch, CELL_ROWS).members:
             inside = points[cell] - points[cell].mean(axis=0)
             squares = _squares(np.arange(len(cell)), inside, row_norms(inside, True))

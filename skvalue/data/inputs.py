@@ -65,10 +65,8 @@ def check_alike(table: Matrix | pd.DataFrame, held: Matrix | pd.DataFrame) -> No
     if {*kinds[0], *kinds[1]} != {"number"}:
         is_empty = held.isna().all().to_numpy() if isinstance(held, pd.DataFrame) else False
         for number in np.flatnonzero((np.array(kinds[0]) != np.array(kinds[1])) & ~np.array(is_empty)):
-            ours, theirs = (
-                Column(number).fit(pd.DataFrame(p[:2000]).iloc[:, number], False).kind for p in (table, held)
-            )
-            if ours != theirs:
+            own, other = (Column(number).fit(pd.DataFrame(p[:2000]).iloc[:, number], False).kind for p in (table, held))
+            if own != other:
                 raise ValueError(
                     f"The dtypes of X_val's columns differ from those of X, as at position {number}. {remedy}"
                 )

@@ -54,9 +54,8 @@ def _has_trend(points: np.ndarray, ranks: np.ndarray) -> bool:
 def infer_task(y: np.ndarray, points: np.ndarray, families: np.ndarray) -> str:
     """Whole numbers are classes if rows of one value are far more alike than rows of neighbouring values."""
     if y.dtype.kind in "OUS" and len(distinct := pd.unique(y)) > 2 * FEW_VALUES:
-        if (numbers := pd.to_numeric(pd.Series(distinct), errors="coerce")).notna().mean() > 0.9 and (
-            numbers % 1
-        ).any():
+        numbers = pd.to_numeric(pd.Series(distinct), errors="coerce")
+        if numbers.notna().mean() > 0.9 and (numbers % 1).any():
             raise ValueError(
                 "y holds numbers as text. Convert it with pandas.to_numeric, or pass task='classification'."
             )

@@ -94,8 +94,9 @@ def _listed(votes: Table, n_rows: int) -> tuple[pd.DataFrame, bool]:
     if is_sparse(votes):
         raise ValueError("A sparse matrix cannot tell a vote of 0 from none. Make votes with skvalue.votes_from_long.")
     if np.isscalar(votes) or isinstance(votes, Mapping) or num_samples(votes) != n_rows:
+        found = 0 if np.isscalar(votes) else len(votes)
         raise ValueError(
-            f"votes needs a line for each of the {n_rows} rows of X, and has {0 if np.isscalar(votes) else len(votes)}. "
+            f"votes needs a line for each of the {n_rows} rows of X, and has {found}. "
             "For a frame with a line for each answer, use skvalue.votes_from_long."
         )
     table = as_pandas(votes)
@@ -135,7 +136,7 @@ def _encoded(answers: pd.DataFrame, codec: TargetCodec) -> np.ndarray:
 def read_votes(
     votes: Table | None, sources: np.ndarray | None, y: np.ndarray, trusted: np.ndarray, codec: TargetCodec
 ) -> Votes | None:
-    """Gather all that was said of the rows of X. An untrusted y is one more answer, unless it was made from the votes."""
+    """Gather all that was said of X's rows. An untrusted y is one more answer, unless it was made from the votes."""
     if votes is None and sources is None:
         return None
     answers, is_vector = _listed(np.full(len(y), np.nan) if votes is None else votes, len(y))

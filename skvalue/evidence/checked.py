@@ -41,7 +41,13 @@ def _terms(n_views: int, shares: np.ndarray, is_heard: bool, has_neighbours: boo
     k, logs = len(shares), np.log(shares * len(shares) + 1e-3)
     same, each = np.eye(k)[..., None], np.eye(k)[:, : k * (k <= MAX_CLASSES)]
     pairs = np.eye(k * k).reshape(k, k, -1) if k <= MAX_PAIRED else same[..., :0]
-    scores = [(1, 0.5), (0, 0.3), (0, 0.3), *[(0, 0.3)] * n_views, *[(0, 0.3)] * each.shape[1]]
+    scores: list[tuple[float, float]] = [
+        (1, 0.5),
+        (0, 0.3),
+        (0, 0.3),
+        *[(0, 0.3)] * n_views,
+        *[(0, 0.3)] * each.shape[1],
+    ]
     scores += [(0.8, 0.3)] * is_heard + [(0.2, 0.2)] * has_neighbours
     by_label = (same, np.log(k) * (not is_heard), 2), (same * logs[:, None], 0, 0.5), (same * each, 0, 0.7)
     return Terms.of(scores, *by_label, (logs[None, :, None], 0.5, 0.5), (each[None], 0, 0.5), (pairs, 0, 0.7))
@@ -52,7 +58,7 @@ class CheckedModel:
     the checked rows that are most alike."""
 
     def __init__(self, rows: Testimony, checked: np.ndarray, truth: np.ndarray, units: np.ndarray, seed: int) -> None:
-        """``checked`` holds positions in ``rows``, and ``truth`` each row's label, which is right where it is checked."""
+        """``checked`` holds positions in ``rows``, and ``truth`` each row's label, which is right for those."""
         k, self.seed, self.duals = rows.said.shape[1], seed, None
         self.checked = checked = sample(checked, min(MAX_ROWS, MAX_CELLS // k), seed)
         some = sample(np.arange(len(units)), CHUNK_ROWS, seed)

@@ -169,7 +169,7 @@ class LinearExpert:
 
 
 class CentroidExpert:
-    """Linear discriminant scores from cross-fitted class means, which cost one product however many classes there are."""
+    """Linear discriminant scores from cross-fitted class means: one product, however many classes there are."""
 
     def __init__(self, y: np.ndarray, n_classes: int) -> None:
         self.y, self.n_classes = y, n_classes

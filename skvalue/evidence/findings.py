@@ -33,7 +33,7 @@ class Finding(NamedTuple):
         factor = (wrong[pool].mean() + 1e-12) / (wrong[audited].mean() + 1e-12)
         (low, high), flagged = audit.interval, audit.flagged[audited].mean()
         # The doubt lies in the rows that are not plainly wrong, and a review leaves those.
-        low, high = (audit.rate * factor + (end - audit.rate) * len(audited) / len(pool) for end in (low, high))
+        low, high = (audit.rate * factor + end - audit.rate for end in (low, high))
         parts = np.clip([audit.rate * factor, low, high, flagged * factor], 0, 1).tolist()
         return cls(Judgement(*(part[rows] for part in judgement)), audit.doubted[rows], Share(*parts))
 

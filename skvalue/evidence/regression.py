@@ -26,7 +26,8 @@ class Terms(NamedTuple):
         priors = scores + [(mean, spread) for slices, mean, spread in blocks for _ in range(slices.shape[2])]
         shape = np.broadcast_shapes(*(slices.shape[:2] for slices, _, _ in blocks))
         table = np.concatenate([np.broadcast_to(slices, (*shape, slices.shape[2])) for slices, _, _ in blocks], axis=2)
-        return cls(*np.transpose(priors), table.astype(np.float32))
+        means, spreads = np.transpose(priors)
+        return cls(means, spreads, table.astype(np.float32))
 
     @classmethod
     def of_classes(cls, n_scores: int, shares: np.ndarray) -> Self:

@@ -145,8 +145,8 @@ class SampledGame(GameValuator):
         super()._check(problem)
         if problem.n_classes > MAX_CLASSES and problem.n_classes * len(problem.pool) > MAX_CELLS:
             raise ValueError(
-                f"{type(self).__name__} would take hours to fit subsets of {len(problem.pool)} rows in {problem.n_classes} "
-                "classes. Use KNNShapley, LabelAuditor or CheckSelSubsampler."
+                f"{type(self).__name__} would take hours to fit subsets of {len(problem.pool)} rows in "
+                f"{problem.n_classes} classes. Use KNNShapley, LabelAuditor or CheckSelSubsampler."
             )
         owners = _owners(problem)[0]
         counts = [len(pd.unique(owners[split.train])) for split in problem.splits]

@@ -48,7 +48,7 @@ class TransitionMatrixDisplay(Display):
 
 
 class ReviewProgressDisplay(Display):
-    """The errors found against the rows reviewed; then what further reviews should find, and how many errors there are."""
+    """The errors found against the rows reviewed, what further reviews should find, and how many are left."""
 
     @classmethod
     def from_estimator(cls, valuator: BaseEstimator, order: Column | None = None, *, ax: Axes | None = None) -> Self:
