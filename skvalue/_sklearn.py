@@ -1,8 +1,10 @@
 """The only place that touches scikit-learn's private API."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy, deepcopy
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.base import _fit_context as fit_context
 from sklearn.ensemble._bagging import BaseBagging
@@ -29,6 +31,7 @@ __all__ = [
     "check_feature_names_in",
     "enclosing_steps",
     "fit_context",
+    "histogram_trees",
     "num_samples",
     "print_elapsed_time",
     "route_to_steps",
@@ -65,3 +68,14 @@ def enclosing_steps() -> Iterator[tuple[BaseEstimator, dict[str, object]] | None
         if name == "fit" and isinstance(variables.get("self"), Pipeline):
             return
         frame, callee = frame.f_back, name
+
+
+def histogram_trees(model: BaseEstimator) -> tuple[list[np.ndarray], Callable[[object], np.ndarray]]:
+    """The values of the nodes of a HistGradientBoosting model's trees, and a function from X to its leaves in each."""
+    trees, numbering = [tree for step in model._predictors for tree in step], copy(model)
+    # A copy predicts them: each of its trees is a class of its own, and each node's value is its number.
+    numbering._predictors, numbering.n_trees_per_iteration_ = [deepcopy(trees)], len(trees)
+    numbering._baseline_prediction = np.zeros((1, len(trees)))
+    for tree in numbering._predictors[0]:
+        tree.nodes["value"] = np.arange(len(tree.nodes))
+    return [tree.nodes["value"] for tree in trees], numbering._raw_predict

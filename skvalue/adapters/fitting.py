@@ -198,12 +198,15 @@ def fit_weighted(
     classes: np.ndarray | None,
     seed: int,
     corrections: Corrections | None = None,
+    offered: Pair | None = None,
 ) -> BaseEstimator:
     """Fit an estimator in place on weighted rows, and return a model that answers in terms of ``classes``.
 
-    ``classes`` is None in regression, and ``corrections`` take the place of ``y`` and ``weights``.
+    ``classes`` is None in regression, and ``corrections`` take the place of ``y`` and ``weights``. A model that stops
+    early gets the ``offered`` rows.
     """
     walk = Walk(steps_of(estimator, {}), X, y, REGRESSION if classes is None else CLASSIFICATION, classes, seed)
     walk.teach(walk.steps, weights, corrections)
+    walk.steps[-1].params |= {} if offered is None else {OFFERED: offered}
     last = walk.fit()
     return estimator if is_open(estimator) else last

@@ -202,12 +202,16 @@ class SampledGame(GameValuator):
                 blocks = (pack(unpack(part, owners.max() + 1)[:, owners]) for part in parts)
             return utility.stream(blocks, split)
 
-        def traits(split: Split) -> tuple[np.ndarray, np.ndarray]:
-            return describe_rows(tamed, built_in(), split)
+        def traits(split: Split, ledger: Ledger) -> tuple[np.ndarray, np.ndarray]:
+            return describe_rows(tamed, built_in(), split, ledger.influences.columns())
 
         done = sum(ledger.n_fits for ledger in ledgers)
         with tqdm(total=budget, initial=done, desc=type(self).__name__, unit="fit", disable=not self.verbose) as bar:
             for number, (split, owners, ledger) in enumerate(zip(problem.splits, players, ledgers, strict=True)):
+                is_learned = getattr(self, "surrogate", None) is not None and problem.inputs.sources is None
+                utility.influences = (
+                    ledger.influences if is_learned and __import__("os").environ.get("INF", "1") == "1" else None
+                )
                 game = Game(
                     counts[number],
                     partial(stream, split, owners),
@@ -218,7 +222,7 @@ class SampledGame(GameValuator):
                     is_fast=is_fast,
                     device=self._device(),
                     progress=bar.update,
-                    describe=partial(traits, split) if problem.inputs.sources is None else None,
+                    describe=partial(traits, split, ledger) if problem.inputs.sources is None else None,
                 )
                 yield self._solve(game), game.ends()
         self.n_fits_, self.n_failed_fits_ = sum(ledger.n_fits for ledger in ledgers), len(utility.failures)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skvalue._typing import Device
+from skvalue.utility.influence import Influences
 from skvalue.utility.masks import pack
 
 MAX_BITS = 16e9  # of stored subsets: 2 GB
@@ -32,6 +33,7 @@ class Ledger:
     ends: np.ndarray | None = None
     scores: dict[Hashable, list[np.ndarray]] = field(default_factory=dict)
     n_fits: int = 0
+    influences: Influences = field(default_factory=Influences)
 
 
 @dataclass

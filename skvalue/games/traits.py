@@ -44,8 +44,10 @@ def _neighbourhood(problem: Problem, split: Split) -> list[np.ndarray]:
     return list(np.hstack(columns))
 
 
-def describe_rows(problem: Problem, utility: BatchedUtility, split: Split) -> tuple[np.ndarray, np.ndarray]:
-    """Return standardised traits of ``split.train``, and those rows' features and labels."""
+def describe_rows(
+    problem: Problem, utility: BatchedUtility, split: Split, own: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return standardised traits of ``split.train``, with the model's ``own``, and those rows' features and labels."""
     split = Split(split.train, sample(split.judges, FITTED_ROWS, problem.seed))
     labels = problem.codec.matrix(problem.y[split.train])
     expert = utility.fit(np.ones((1, len(split.judges))), Split(split.judges, split.train))
@@ -59,7 +61,7 @@ def describe_rows(problem: Problem, utility: BatchedUtility, split: Split) -> tu
         measures += list(labels.T[np.argsort(-labels.sum(axis=0))[: min(problem.n_classes - 1, MAX_CLASS_TRAITS)]])
     else:
         measures += [labels[:, 0], labels[:, 0] ** 2]
-    traits = np.stack(measures, axis=1).astype(np.float32)
+    traits = np.stack([*measures, *own], axis=1).astype(np.float32)
     traits = ((traits - traits.mean(axis=0)) / (traits.std(axis=0) + 1e-9)).clip(-5, 5)
     contents = np.hstack([problem.embedding[split.train[:20_000]], labels[:20_000]])
     return traits - traits.mean(axis=0), contents

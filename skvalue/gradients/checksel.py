@@ -5,23 +5,33 @@ from numbers import Real
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 
 from skvalue._sklearn import Interval, StrOptions
 from skvalue._typing import CV, Constraints, Device, Matrix, Seed
+from skvalue.adapters.wrappers import outputs_of
 from skvalue.audit import LabelAuditor
 from skvalue.data import Problem
+from skvalue.data.rows import sample
 from skvalue.gradients.base import GradientValuator
+from skvalue.gradients.boosted import train_booster
 from skvalue.gradients.callback import CheckpointSelector
-from skvalue.gradients.course import Course, Perturbation, Roles
+from skvalue.gradients.course import Course, Panels, Perturbation, Roles
 from skvalue.gradients.objectives import Objective
+from skvalue.gradients.pursuit import choose_rounds
 from skvalue.gradients.reader import Network
 from skvalue.gradients.simsel import contributions, diverse_subset, side_by_side, steer
 from skvalue.gradients.trajectory import Trajectory
+from skvalue.gradients.tree_subsets import tree_subset
 from skvalue.gradients.values import CheckSelMeter
 from skvalue.selection.base import Subsampler
+from skvalue.selection.quotas import top_by_stratum
 from skvalue.weighting.harm import weigh_values
 
 ERROR_PENALTY = 2.0
+STEERED = 0.8  # of the rows, by value, from which trees get their subset under another objective than the loss
 LEARNED_SHARE = 0.85  # of the fall in validation loss; a network memorises little before it gets that far
 
 
@@ -34,16 +44,19 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
 
     Parameters
     ----------
-    estimator : torch module or skorch net, default=None
+    estimator : torch module, skorch net or boosted trees, default=None
         None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
         end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        XGBoost, LightGBM and scikit-learn's gradient boosting get X as it is too, and in a ``FrozenEstimator`` are not
+        trained again. ``layers``, ``max_iter`` and ``device`` do not concern them.
     subset_size : float or int, default=0.2
         A share or a count of the untrusted rows. Trusted rows come on top.
     selection : {"refined", "simsel", "contributions", "top"}, default="refined"
         "simsel" covers each class by facility location on the features and the network's hidden features. "refined"
         covers a quarter of the subset so, and adds the rows that most help a kernel model to predict all the others.
         "contributions" is the authors' SimSel, on the cosine of the rows' contributions to the validation losses. "top"
-        is their plain choice of the highest values, which ignores class shares and trains poor models.
+        is their plain choice of the highest values, which ignores class shares and trains poor models. For
+        boosted trees, "refined" adds the rows that the full model predicts and a model of the subset does not yet.
     drop_harmful : bool, default=True
         Leave out the flagged rows. False is the published form.
     checkpoint_rule : {"residual", "published", "even"}, default="residual"
@@ -93,12 +106,14 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         The value of each row; higher is more helpful. Trusted rows get the top value.
     residual_ : float
         The share of the fall in the validation rows' losses, as a norm, that the checkpoints leave unexplained.
+    estimator_ : estimator
+        With boosted trees, the fitted model. The attributes of a network's training are then absent.
     net_ : skorch.NeuralNet
         The trained network, on the CPU.
     checkpoints_ : list of Checkpoint
         Each has the ``step``, ``learning_rate``, ``state`` and ``batch`` of one training step.
     checkpoint_weights_ : ndarray
-        What each checkpoint counts for.
+        What each checkpoint counts for; with trees, each round.
     loss_curve_ : Series
         The validation loss by training step.
     flagged_ : ndarray of shape (n_samples,)
@@ -153,10 +168,11 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         "assignment": [StrOptions({"all", "neighbour"})],
     }
     _meter: CheckSelMeter
+    _takes_trees = True
 
     def __init__(
         self,
-        estimator: Network | None = None,
+        estimator: Network | BaseEstimator | None = None,
         *,
         subset_size: float = 0.2,
         selection: str = "refined",
@@ -218,7 +234,62 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         form = self.centre and self.layers == "last", self.second_order, batches, self._penalty(problem)
         return CheckSelMeter(trajectory, roles.panels[0], *form)
 
+    def _check(self, problem: Problem) -> None:
+        super()._check(problem)
+        if self._has_trees() and (
+            self.second_order or self.assignment != "all" or self.selection not in ("refined", "top")
+        ):
+            raise ValueError("Boosted trees take selection='refined' or 'top', and no second_order or assignment.")
+
+    def _value_trees(self, problem: Problem) -> np.ndarray:
+        meter = self._read_trees(problem, panels := Panels(problem))
+        losses = meter.falls(problem, panels.judges[0])
+        meter.weights, self.residual_ = choose_rounds(
+            -np.diff(losses, axis=0), self.n_checkpoints, self.checkpoint_rule
+        )
+        self.checkpoint_weights_ = meter.weights
+        self.loss_curve_ = pd.Series(losses.mean(axis=1), name="validation loss").rename_axis("step")
+        return meter.value_pool(problem, panels, self.objective)
+
+    def _choose_for_trees(
+        self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        assert self._trees is not None
+        kept = np.arange(len(rows))
+        if self.objective != "loss":
+            kept = np.sort(top_by_stratum(values, problem.folds.strata[rows], max(size, round(STEERED * len(rows)))))
+        X, y, rows = problem.inputs.take(rows[kept]), problem.y[rows[kept]], rows[kept]
+        judges = problem.reference if len(problem.reference) else sample(rows, 1000, problem.seed)
+
+        def student(some: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            return outputs_of(
+                train_booster(self.estimator, problem, rows[some], weights, judges), X, problem.codec.classes
+            )
+
+        teacher, is_frozen = (
+            outputs_of(self.estimator_, X, problem.codec.classes),
+            isinstance(self.estimator, FrozenEstimator),
+        )
+        chosen, weights = tree_subset(
+            teacher,
+            y,
+            problem.folds.strata[rows],
+            size,
+            None if is_frozen else student,
+            np.random.default_rng(problem.seed),
+        )
+        return kept[chosen], weights[chosen]
+
+    def _choose_weighted(
+        self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self._trees is None or self.selection == "top":
+            return super()._choose_weighted(problem, rows, values, size)
+        return self._choose_for_trees(problem, rows, values, size)
+
     def _value(self, problem: Problem) -> np.ndarray:
+        if self._has_trees():
+            return self._value_trees(problem)
         roles = Roles(course := self._course(problem))
         return self._read_off(course, self._meter_for(problem, self._select_checkpoints(course, roles), roles), roles)
 
@@ -243,6 +314,9 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         return problem, self._read_off(course, self._meter_for(problem, trajectory, roles), roles)
 
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
+        if (trees := self._trees) is not None:
+            aim = trees.pulls(problem, problem.reference, self.objective) if len(problem.reference) else None
+            return self._consult(problem)[1], trees.value_new(problem.X, problem.y[problem.pool], aim)
         course, device, pool = self._new_course(problem), self._device(), problem.pool
         aim = self._meter.directions([course.panel(problem.reference)], device) if len(problem.reference) else self._aim
         if self._has_images(problem):

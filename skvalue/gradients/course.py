@@ -42,15 +42,14 @@ class Course:
         return judges.X[rows], judges.y[rows]
 
 
-class Roles:
-    """The rows to ``train`` on, the ``panels`` of judges, and for each row of the pool the number of its panel.
+class Panels:
+    """The rows to ``train`` on, the ``judges`` of each panel, and for each row of the pool the number of its panel.
 
-    With no reference, one fold is kept from the network, less its flagged rows. It judges the other rows, and its two
+    With no reference, one fold is kept from the model, less its flagged rows. It judges the other rows, and its two
     halves judge each other.
     """
 
-    def __init__(self, course: Course) -> None:
-        problem = course.problem
+    def __init__(self, problem: Problem) -> None:
         (self.train, judges), panel_of = problem.splits[-1], np.zeros(len(problem.y), int)
         panels = [judges]
         for others, own in () if len(problem.reference) else problem.folds.deal(judges, 2):
@@ -58,5 +57,13 @@ class Roles:
                 panel_of[own] = len(panels)
                 panels.append(others)
         sound = np.ones(len(problem.y), bool) if problem.audit is None else ~problem.audit.flagged
-        self.panels = [course.panel(rows[sound[rows]] if sound[rows].any() else rows) for rows in panels]
+        self.judges = [rows[sound[rows]] if sound[rows].any() else rows for rows in panels]
         self.panel_of = panel_of[problem.pool]
+
+
+class Roles(Panels):
+    """The same, with the ``panels`` as a network takes them."""
+
+    def __init__(self, course: Course) -> None:
+        super().__init__(course.problem)
+        self.panels = list(map(course.panel, self.judges))

@@ -16,7 +16,7 @@ from skvalue.base import POSITIVE
 from skvalue.data import Problem
 from skvalue.data.rows import sample, take
 from skvalue.gradients.base import GradientValuator
-from skvalue.gradients.course import Perturbation, Roles
+from skvalue.gradients.course import Panels, Perturbation, Roles
 from skvalue.gradients.meters import Meter
 from skvalue.gradients.objectives import Judges, Objective
 from skvalue.gradients.products import RowLoss
@@ -51,10 +51,11 @@ class InfluenceFunction(GradientValuator):
 
     Parameters
     ----------
-    estimator : torch module, skorch net, LogisticRegression or Ridge, default=None
+    estimator : torch module, skorch net, boosted trees, LogisticRegression or Ridge, default=None
         None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, and must end in a
         ``torch.nn.Linear`` layer. The two linear models, with their L2 penalty, are fitted to their optimum, where the
-        values match real leave-one-out refits.
+        values match real leave-one-out refits. In XGBoost, LightGBM and scikit-learn's gradient boosting, a row's effect
+        on each leaf is followed through the later trees; in a ``FrozenEstimator`` they are not trained again.
     damping : float, default=None
         Added to a network's Hessian, which is not at a minimum. None is 0.01 for the last layer and 0.3 for all, where
         the loss is not convex. A linear model has its own penalty instead.
@@ -88,6 +89,8 @@ class InfluenceFunction(GradientValuator):
     ----------
     values_ : ndarray of shape (n_samples,)
         The value of each row; higher is more helpful. Trusted rows get the top value.
+    estimator_ : estimator
+        With boosted trees, the fitted model. The attributes of a network's training are then absent.
     net_ : skorch.NeuralNet
         The trained network, on the CPU.
     checkpoints_ : list of Checkpoint
@@ -140,6 +143,7 @@ class InfluenceFunction(GradientValuator):
         **{k: v for k, v in GradientValuator._parameter_constraints.items() if k not in ("n_checkpoints",)},
         "damping": [POSITIVE, None],
     }
+    _takes_trees = True
 
     def __init__(
         self,
@@ -171,6 +175,9 @@ class InfluenceFunction(GradientValuator):
         self.verbose = verbose
 
     def _value(self, problem: Problem) -> np.ndarray:
+        if self._has_trees():
+            panels = Panels(problem)
+            return self._read_trees(problem, panels, follows=True).value_pool(problem, panels, self.objective)
         roles = Roles(course := self._course(problem))
         X, y, rows = course.X, course.y, roles.train
         if isinstance(self.estimator, LogisticRegression | Ridge):

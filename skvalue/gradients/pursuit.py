@@ -28,3 +28,22 @@ def published_eviction(atoms: np.ndarray, target: np.ndarray) -> int:
     without = target - coefficients @ held + coefficients[:, None] * held
     leads = without @ offered - (without * held).sum(axis=1)
     return int(leads.argmax()) if leads.max() > 0 else len(held)
+
+
+def choose_rounds(falls: np.ndarray, count: int, rule: str) -> tuple[np.ndarray, float]:
+    """Weigh ``count`` rounds of boosting so that their falls in each judge's loss add up to all the rounds' falls.
+
+    Also return the share of that which they leave. All the atoms are at hand, so the pursuit need not be online.
+    """
+    target, norms = falls.sum(axis=0), np.linalg.norm(falls, axis=1) + 1e-300
+    atoms, weights = falls / norms[:, None], np.zeros(len(falls))
+    chosen = np.unique(np.linspace(0, len(falls) - 1, count).astype(int)).tolist() if rule == "even" else []
+    for _ in range(0 if chosen else min(count, len(falls))):
+        leads = atoms @ (
+            target - (fit_atoms(atoms[chosen], target, rule == "published")[0] @ atoms[chosen] if chosen else 0)
+        )
+        leads[chosen] = -np.inf
+        chosen.append(int(leads.argmax()))
+    coefficients, residual = fit_atoms(atoms[chosen], target, rule == "published")
+    weights[chosen] = coefficients / norms[chosen] if coefficients.any() else 1
+    return weights, residual / (float(np.linalg.norm(target)) or 1.0)

@@ -3,13 +3,14 @@
 from typing import ClassVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from skvalue._typing import CV, Constraints, Device, Matrix, Seed
 from skvalue.audit import LabelAuditor
 from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
-from skvalue.gradients.course import Perturbation, Roles
+from skvalue.gradients.course import Panels, Perturbation, Roles
 from skvalue.gradients.meters import Meter
 from skvalue.gradients.objectives import Objective
 from skvalue.gradients.reader import Network
@@ -25,9 +26,11 @@ class TracIn(GradientValuator):
 
     Parameters
     ----------
-    estimator : torch module or skorch net, default=None
+    estimator : torch module, skorch net or boosted trees, default=None
         None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
         end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        XGBoost, LightGBM and scikit-learn's gradient boosting get X as it is too, and in a ``FrozenEstimator`` are not
+        trained again. ``layers``, ``max_iter`` and ``device`` do not concern them.
     self_influence : bool, default=False
         Value each row by minus the squared norm of its own gradient instead, which is large for wrong labels.
     objective : {"loss", "robustness", "fairness"}, dict or callable, default="loss"
@@ -40,7 +43,7 @@ class TracIn(GradientValuator):
     layers : {"last", "all"}, default="last"
         Whose gradients to use. The last layer costs one inference pass a checkpoint, and all layers about five.
     n_checkpoints : int, default=10
-        How many states of the network are kept, at which the rows are valued.
+        How many states of the network are kept, at which the rows are valued. Of trees, every one counts.
     max_iter : int, default=None
         Epochs. None is a skorch net's own ``max_epochs``, or else about 600 steps.
     auditor : "auto", LabelAuditor or None, default="auto"
@@ -62,6 +65,8 @@ class TracIn(GradientValuator):
     ----------
     values_ : ndarray of shape (n_samples,)
         The value of each row; higher is more helpful. Trusted rows get the top value.
+    estimator_ : estimator
+        With boosted trees, the fitted model. The attributes of a network's training are then absent.
     net_ : skorch.NeuralNet
         The trained network, on the CPU.
     checkpoints_ : list of Checkpoint
@@ -114,10 +119,11 @@ class TracIn(GradientValuator):
         **GradientValuator._parameter_constraints,
         "self_influence": ["boolean"],
     }
+    _takes_trees = True
 
     def __init__(
         self,
-        estimator: Network | None = None,
+        estimator: Network | BaseEstimator | None = None,
         *,
         self_influence: bool = False,
         objective: Objective = "loss",
@@ -147,6 +153,11 @@ class TracIn(GradientValuator):
         self.verbose = verbose
 
     def _value(self, problem: Problem) -> np.ndarray:
+        if self._has_trees():
+            panels = Panels(problem)
+            return self._read_trees(problem, panels, is_own=self.self_influence).value_pool(
+                problem, panels, self.objective
+            )
         roles = Roles(course := self._course(problem))
         trajectory = self._train(course, roles.train, self._evenly(course, roles.panels[0], self.n_checkpoints))
         return self._read_off(course, (SelfInfluence if self.self_influence else Meter)(trajectory), roles)

@@ -39,6 +39,12 @@ class Subsampler(BaseValuator):
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
         """Return a new problem with its audit, and the values of its pool by what ``fit`` has learned."""
 
+    def _choose_weighted(
+        self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same with a weight for each chosen row."""
+        return self._choose(problem, rows, values, size), np.ones(size)
+
     def _check(self, problem: Problem) -> None:
         super()._check(problem)
         resolve_size(self.subset_size, len(problem.pool))
@@ -51,11 +57,12 @@ class Subsampler(BaseValuator):
         size, harmful = resolve_size(self.subset_size, len(problem.pool)), self._harmful(problem, values)
         allowed = np.flatnonzero(~(harmful & self.drop_harmful))
         if len(allowed) <= size:
-            chosen = np.lexsort((-values, harmful))[:size]
+            chosen, counts = np.lexsort((-values, harmful))[:size], np.ones(size)
         else:
-            chosen = allowed[self._choose(problem, problem.pool[allowed], values[allowed], size)]
+            chosen, counts = self._choose_weighted(problem, problem.pool[allowed], values[allowed], size)
+            chosen = allowed[chosen]
         weights, y = np.zeros(len(values)), problem.y[problem.pool]
-        weights[chosen] = 1 if problem.n_classes or not self.drop_harmful else tilt(y[chosen], y[~harmful])
+        weights[chosen] = counts if problem.n_classes or not self.drop_harmful else tilt(y[chosen], y[~harmful])
         return Weighing(weights, harmful)
 
     def select(

@@ -11,6 +11,7 @@ from sklearn.exceptions import FitFailedWarning
 
 from skvalue._typing import Params, Scoring, Table
 from skvalue.data import Problem, Split
+from skvalue.utility.influence import Influences
 from skvalue.utility.masks import pack
 from skvalue.utility.scoring import resolve_scorer
 
@@ -40,6 +41,7 @@ class Utility(ABC):
         self.problem, self.scoring, self.scorer = problem, scoring, resolve_scorer(scoring)
         self.n_fits = 0
         self.failures: list[str] = []
+        self.influences: Influences | None = None  # where set, fits that can say how much each row helps them add to it
 
     @abstractmethod
     def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
@@ -59,6 +61,15 @@ class Utility(ABC):
         """The scorer's arguments. Judges that come from X keep the weights that the user gave them."""
         weights = self.problem.weights[split.judges]
         return ({"sample_weight": weights} if np.ptp(weights) else {}) | self.problem.params_for(split.judges)
+
+    def judge_shares(self, split: Split) -> np.ndarray:
+        weights = np.asarray(self.judge_params(split).get("sample_weight", np.ones(len(split.judges))), float)
+        return weights / weights.sum()
+
+    @property
+    def counts_answers(self) -> bool:
+        """Whether the score is one of classes that a very wrong probability cannot ruin."""
+        return bool(self.problem.n_classes) and self.scoring != "neg_log_loss"
 
     def check_finite(self, scores: np.ndarray) -> np.ndarray:
         if not np.isfinite(scores).all():

@@ -21,6 +21,7 @@ from skvalue.runtime.quiet import quiet
 from skvalue.solvers.design import Design
 from skvalue.solvers.linear import BatchedLinear, mean_square_norm
 from skvalue.utility.base import Utility, score
+from skvalue.utility.influence import linear_influence
 from skvalue.utility.masks import sizes_of, unpack_on
 from skvalue.utility.scoring import batched_metric, log_losses, probabilities, squared_errors
 
@@ -33,6 +34,7 @@ ROUGH_SCORES = (
     "f1_macro",
     "neg_brier_score",
 )  # blind to a probability's last digits
+INFLUENCE_WORK, MAX_INFLUENCES = 2e9, 1000  # multiplications, and fits, that go into the rows' influences
 MAX_C = 1e3  # a weaker penalty leaves the answer to the solver's stopping rule
 
 
@@ -142,14 +144,40 @@ class BatchedUtility(Utility):
                 chunks = np.array_split(np.argsort(sizes_of(block), kind="stable"), len(block) // size)
             for chunk in chunks:
                 masks = unpack_on(block[chunk], len(split.train), self.device)
-                scores[chunk] = self.score(self.fit(masks, split), split)
+                scores[chunk] = self.score(models := self.fit(masks, split), split)
+                self._note_influences(models, masks, split)
             yield scores
+
+    def _note_influences(self, models: "Models", masks: Tensor, split: Split) -> None:
+        solver, (n_outputs, width) = self.solver, self.solver.shape
+        if self.influences is None or type(solver.design) is not Design or self.is_built_in:
+            return
+        n_left = (
+            int(min(INFLUENCE_WORK / (len(split.train) * n_outputs * width**2), MAX_INFLUENCES))
+            - self.influences.n_fits
+        )
+        rows, shares = np.r_[split.train, split.judges], self.tensor(self.judge_shares(split))
+        kind = "smoothed" if self.counts_answers else "log" if solver.logistic else "squared"
+        used = models.solved.nonzero()[:, 0]
+        used = used[:: len(used) // max(n_left // 2, 1) + 1][: max(n_left, 0)]  # they are in order of size
+        for some in used.split(max(1, 2**22 // (len(rows) * n_outputs * width))) if len(used) else ():
+            design, weights = (
+                solver.design[torch.as_tensor(rows, device=self.device)],
+                self.tensor(masks[some]) * self.weights[split.train],
+            )
+            outputs = solver.predict(
+                models.coefficients[some], design, None if models.offsets is None else models.offsets[some]
+            )
+            found = linear_influence(
+                design.rows, outputs, solver.targets[:, rows], weights, solver.penalty, shares, kind
+            )
+            for size, influence in zip(masks[some].sum(1).tolist(), found.cpu().numpy(), strict=True):
+                self.influences.add(size, influence)
 
     def score(self, models: "Models", split: Split) -> np.ndarray:
         outputs, params = models.outputs(split.judges, self.scoring not in ROUGH_SCORES), self.judge_params(split)
         if self.metric is not None and set(params) <= {"sample_weight"}:
-            weights = np.asarray(params.get("sample_weight", np.ones(len(split.judges))), float)
-            shares = torch.tensor(weights / weights.sum(), device=self.device)
+            shares = torch.tensor(self.judge_shares(split), device=self.device)
             return self.check_finite(self.metric(outputs, self.y[split.judges], shares).cpu().numpy())
         X, y = self.problem.inputs.take(split.judges), self.problem.codec.decode(self.problem.y[split.judges])
 

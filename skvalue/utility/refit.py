@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 import numpy as np
 from sklearn import config_context
@@ -11,12 +13,16 @@ from sklearn.base import BaseEstimator, clone
 from skvalue._typing import Params, Scoring, Table
 from skvalue.adapters.copies import repeatable, template
 from skvalue.adapters.fitting import fit_weighted
+from skvalue.adapters.trees import bare, is_booster, unsupported
 from skvalue.adapters.wrappers import Predictions
 from skvalue.data import Problem, Split
 from skvalue.data.rows import take
 from skvalue.runtime.parallel import resilient_map
 from skvalue.runtime.quiet import quiet
 from skvalue.utility.base import Utility, score
+from skvalue.utility.influence import tree_influence
+
+INFLUENCE_CELLS = 4_000_000  # rows times the fits that are asked for every row's influence
 
 
 @dataclass
@@ -35,6 +41,7 @@ class Job:
     empty: np.ndarray
     size: int
     seed: int
+    influence: Callable[..., np.ndarray] | None = None  # of a fitted booster and the weights that it got
 
     def __sizeof__(self) -> int:
         return self.size  # Dask's joblib back end ships large arguments once, and small ones with every task
@@ -48,19 +55,30 @@ class Job:
         return fit_weighted(clone(self.template), take(self.X, rows), y, self.weights[rows], self.classes, self.seed)
 
     def score(self, rows: np.ndarray) -> float:
+        return self.outcome(rows, False)[0]
+
+    def outcome(self, rows: np.ndarray, is_asked: bool) -> tuple[float, np.ndarray | None]:
+        """The score, and if it is asked for and can be had, each row's influence."""
         # Small subsets draw warnings about convergence and absent classes that say nothing about the user's data.
         with quiet():
-            return score(self.scorer, self.model(rows), self.X_judges, self.y_judges, self.params)
+            result = score(self.scorer, model := self.model(rows), self.X_judges, self.y_judges, self.params)
+        if not (is_asked and self.influence and is_booster(model)) or len(getattr(bare(model), "classes_", ())) != len(
+            getattr(model, "classes_", ())
+        ):
+            return result, None
+        return result, self.influence(model, weights=self.weights * (np.bincount(rows, minlength=len(self.y)) > 0))
 
 
-def attempt(job: Job, packed: bytes) -> tuple[float, str]:
-    """Score one subset; an error comes back as text."""
+def attempt(job: Job, subset: tuple[bytes, bool]) -> tuple[float, str, np.ndarray | None]:
+    """Score one packed subset, with the influences or without; an error comes back as text."""
     try:
         with config_context(skip_parameter_validation=True):
-            result = job.score(np.flatnonzero(np.unpackbits(np.frombuffer(packed, np.uint8))))
+            result, influence = job.outcome(
+                np.flatnonzero(np.unpackbits(np.frombuffer(subset[0], np.uint8))), subset[1]
+            )
     except Exception as error:
-        return np.nan, f"{type(error).__name__}: {error}"
-    return result, "" if np.isfinite(result) else "the score was not finite"
+        return np.nan, f"{type(error).__name__}: {error}", None
+    return result, "" if np.isfinite(result) else "the score was not finite", influence
 
 
 class RefitUtility(Utility):
@@ -69,7 +87,7 @@ class RefitUtility(Utility):
     def __init__(self, problem: Problem, estimator: BaseEstimator, scoring: Scoring, n_jobs: int | None) -> None:
         super().__init__(problem, scoring)
         self.template, self.n_jobs = template(repeatable(estimator, problem.seed)), n_jobs
-        self.has_worked = False
+        self.has_worked, self.has_trees = False, is_booster(estimator) and not unsupported(estimator)
         self.last: tuple[Split, Job] | None = None
 
     def job(self, split: Split) -> Job:
@@ -84,12 +102,22 @@ class RefitUtility(Utility):
             size = 8 * (len(y) + len(y_judges)) * (problem.inputs.tables[0].shape[1] + 2)
             classes, empty = problem.codec.classes, self.empty_output(split)
             self.last = split, Job(self.template, self.scorer, *train, *judges, classes, empty, size, problem.seed)
+            if self.has_trees and self.influences is not None:
+                self.last[1].influence = self._influence(split)
         return self.last[1]
+
+    def _influence(self, split: Split) -> Callable[..., np.ndarray]:
+        problem, rows = self.problem, np.r_[split.train, split.judges]
+        data = {"X": problem.inputs.take(rows), "y": problem.y[rows], "n_classes": problem.n_classes}
+        return partial(tree_influence, **data, shares=self.judge_shares(split), is_smoothed=self.counts_answers)
 
     def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
         job, baseline = self.job(split), None
-        subsets = (packed.tobytes() for block in blocks for packed in block)
-        for packed, (result, error) in resilient_map(attempt, job, subsets, self.n_jobs):
+        n_asked = 0 if self.influences is None else INFLUENCE_CELLS // len(split.train) - self.influences.n_fits
+        subsets = ((packed.tobytes(), i < n_asked) for i, packed in enumerate(chain.from_iterable(blocks)))
+        for (packed, _), (result, error, influence) in resilient_map(attempt, job, subsets, self.n_jobs):
+            if influence is not None and self.influences is not None:
+                self.influences.add(int.from_bytes(packed).bit_count(), influence)
             self.n_fits += any(packed)
             if error and not self.has_worked:
                 # A subset may just be too small. If the whole set fails too, the estimator's own error surfaces.
