@@ -64,6 +64,12 @@ def _copies(problem: Problem) -> dict[str, np.ndarray]:
     return {name: part[: problem.n_rows] for name, part in found.items()}
 
 
+def _borrowed(problem: Problem) -> np.ndarray:
+    """Mask the rows of X that have a copy in another source, or in X_val."""
+    sources = np.r_[pd.factorize(problem.inputs.sources)[0], np.full(len(problem.y) - problem.n_rows, -1)]
+    return np.asarray(pd.Series(sources).groupby(problem.folds.families).transform("nunique") > 1)[: problem.n_rows]
+
+
 class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
     """Base class of all valuators. A subclass stores its parameters and implements ``_value``.
 
@@ -247,6 +253,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         self._index, self._y = problem.inputs.index, problem.y[: problem.n_rows]
         self._sources, self._votes = copy(problem.inputs.sources), problem.inputs.votes
         self.columns_, self._copies = problem.encoding.encoder.readings, _copies(problem)
+        self._is_borrowed = None if problem.inputs.sources is None else _borrowed(problem)
         self.task_ = CLASSIFICATION if problem.n_classes else REGRESSION
         weighing, (top, ordinary) = self._weigh(problem, values), self._unvalued(values)
         self.values_ = np.where(problem.trusted, top, self._spread(problem, values.astype(float), ordinary))
@@ -355,7 +362,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
             ``copies_disagree`` says whether their labels differ.
             With ``by``, one line a key: ``rows``, the total ``value``, ``mean_value``, the mean ``weight``, and the
             counts of ``flagged`` and ``trusted`` rows. A source or an annotator also has the auditor's
-            ``error_rate``, with its 95% interval from ``error_low`` to ``error_high``.
+            ``error_rate``, with its 95% interval from ``error_low`` to ``error_high``. A source has the share of its
+            rows that have a copy in another source or in ``X_val``, as ``copied``.
         """
         check_is_fitted(self, "values_")
         errors = {"stderr": self.stderr_} if hasattr(self, "stderr_") else {}
@@ -390,6 +398,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         )
         if isinstance(by, str) and by == "source" and hasattr(self, "source_stderr_"):
             summary.insert(2, "stderr", self.source_stderr_)
+        if isinstance(by, str) and by == "source" and self._sources is not None:
+            summary["copied"] = pd.Series(self._is_borrowed).groupby(keys).mean()
         if isinstance(by, str) and self.auditor_ is not None and by in self.auditor_._error_rates:
             summary = summary.join(self.auditor_._error_rates[by])
         return summary.rename_axis(by if isinstance(by, str) else getattr(by, "name", None))

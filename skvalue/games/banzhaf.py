@@ -31,6 +31,10 @@ class DataBanzhaf(SemivalueGame):
         Seconds after which no further fits start. The values use the fits made so far.
     warm_start : bool, default=False
         Keep the fits of the last run, finished or interrupted, if the data, ``estimator`` and ``scoring`` are the same.
+        With your own ``estimator`` and a reference, also keep those of sources whose rows are unchanged.
+    sharing : {"sources", "rows"}, default="sources"
+        With ``sources``, who the players are. "rows" pays each source the sum of its rows' values, which splitting it
+        under several names cannot change. It needs many more fits.
     auditor : "auto", LabelAuditor or None, default="auto"
         Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
         follow this estimator's unless they are set. With None, the flags come from the values alone.
@@ -54,7 +58,8 @@ class DataBanzhaf(SemivalueGame):
     stderr_ : ndarray of shape (n_samples,)
         The standard error that sampling leaves in each value; zero where the value is exact.
     source_values_, source_stderr_ : Series
-        With ``sources``, each source's value and its standard error. Its rows share them equally.
+        With ``sources``, each source's value and its standard error. Where it is the player, its rows share them
+        equally.
     full_score_, empty_score_ : float
         The utility of all the rows, and of none.
     n_failed_fits_ : int

@@ -3,6 +3,7 @@
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import ClassVar
 
@@ -12,13 +13,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
+from skvalue._sklearn import StrOptions
 from skvalue._typing import CV, Constraints, Device, Scoring, Seed
 from skvalue.audit import LabelAuditor
 from skvalue.base import COUNT, REFIT_CONSTRAINTS, BaseValuator
 from skvalue.data import Problem, Split
 from skvalue.games.game import Estimate, Game, Ledger
 from skvalue.games.traits import describe_rows, landmarks
-from skvalue.games.warm import Run, settings
+from skvalue.games.warm import Coalitions, Run, Stream, settings
 from skvalue.utility.batched import BatchedUtility
 from skvalue.utility.choice import make_utility
 from skvalue.utility.masks import pack, unpack
@@ -28,6 +30,7 @@ from skvalue.weighting.weights import Weighing
 DEFAULT_FITS = {True: 2000, False: 500}  # for a batched utility, and for one that refits
 DEFAULT_ROWS = {True: 2e9, False: 2e7}  # the default budget falls once it would read more rows than this
 MAX_CLASSES, MAX_CELLS = 100, 1e6  # beyond both, in classes and rows times classes, a game of fits is refused
+MAX_RECALLED = 20  # sources; among more, sampled coalitions hardly ever recur
 MIN_FITS = 6  # for each split
 
 
@@ -40,8 +43,30 @@ def _owners(problem: Problem) -> tuple[np.ndarray, np.ndarray | None]:
     )
 
 
+def _resold(problem: Problem) -> np.ndarray:
+    """Mask the rows of the pool that copy a reference row, and would be paid for predicting it."""
+    folds = problem.folds
+    kinds = folds.families * (folds.units.max() + 1) + folds.units  # equal rows in two units are separate observations
+    is_copy = np.isin(kinds[problem.pool], kinds[problem.reference])
+    sources = np.zeros(problem.n_rows) if problem.inputs.sources is None else problem.inputs.sources
+    # Where most rows of every source have one, the data has few distinct rows, or X itself was meant to judge.
+    return is_copy & (pd.Series(is_copy).groupby(sources[problem.pool]).mean().min() < 0.5)
+
+
 class GameValuator(BaseValuator):
     """Base class of the games. A subclass implements ``_play``."""
+
+    _parameter_constraints: ClassVar[Constraints] = {
+        **BaseValuator._parameter_constraints,
+        "sharing": [StrOptions({"sources", "rows"})],
+    }
+    sharing = "sources"
+
+    def _as_played(self, problem: Problem) -> Problem:
+        """The problem in which the players are as ``sharing`` says, and none is a copy of a judge."""
+        if (is_resold := _resold(problem)).any():
+            problem = replace(problem, folds=replace(problem.folds, pool=problem.pool[~is_resold]))
+        return replace(problem, inputs=replace(problem.inputs, sources=None)) if self.sharing == "rows" else problem
 
     @abstractmethod
     def _play(self, problem: Problem, players: list[np.ndarray]) -> Iterator[tuple[Estimate, np.ndarray]]:
@@ -51,7 +76,8 @@ class GameValuator(BaseValuator):
         """
 
     def _value(self, problem: Problem) -> np.ndarray:
-        owners, names = _owners(problem)
+        given, problem = problem, self._as_played(problem)
+        owners = _owners(problem)[0]
         taking_part = [np.unique(owners[split.train], return_inverse=True) for split in problem.splits]
         estimates, ends = zip(*self._play(problem, [players for _, players in taking_part]), strict=True)
         # The mean of the splits' games is a game too, in which a held-out row is a null player.
@@ -63,14 +89,16 @@ class GameValuator(BaseValuator):
         self.n_iter_ = sum(estimate.n_iter for estimate in estimates)
         if scores := [e.surrogate_score for e in estimates if e.surrogate_score is not None]:
             self.surrogate_score_ = float(np.mean(scores))
+        shares, counts = np.zeros((2, problem.n_rows)), np.bincount(owners[problem.pool])[owners[problem.pool]]
+        shares[:, problem.pool] = np.array([values, np.sqrt(variance)])[:, owners[problem.pool]] / counts
+        self.stderr_, (sources, names) = shares[1], _owners(given)
         if names is not None:
+            if self.sharing == "rows":
+                values, variance = np.bincount(sources, shares[0]), np.bincount(sources, shares[1] ** 2)
             index = pd.Index(names, name="source")
             self.source_values_ = pd.Series(values, index, name="value")
             self.source_stderr_ = pd.Series(np.sqrt(variance), index, name="stderr")
-        owners = owners[problem.pool]
-        counts = np.bincount(owners)[owners]
-        self.stderr_ = self._spread(problem, np.sqrt(variance)[owners] / counts, 0)
-        return values[owners] / counts
+        return np.asarray(shares[0, given.pool])
 
     def _weigh(self, problem: Problem, values: np.ndarray) -> Weighing:
         weighing = super()._weigh(problem, values)
@@ -88,7 +116,7 @@ class SampledGame(GameValuator):
     """Base class of the games that spend a budget of fits on subsets. A subclass implements ``_solve``."""
 
     _parameter_constraints: ClassVar[Constraints] = {
-        **BaseValuator._parameter_constraints,
+        **GameValuator._parameter_constraints,
         **REFIT_CONSTRAINTS,
         "max_fits": [COUNT, None],
         "warm_start": ["boolean"],
@@ -105,6 +133,7 @@ class SampledGame(GameValuator):
         max_fits: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        sharing: str = "sources",
         auditor: LabelAuditor | str | None = "auto",
         cv: CV = None,
         task: str = "auto",
@@ -118,6 +147,7 @@ class SampledGame(GameValuator):
         self.max_fits = max_fits
         self.max_time = max_time
         self.warm_start = warm_start
+        self.sharing = sharing
         self.auditor = auditor
         self.cv = cv
         self.task = task
@@ -148,7 +178,7 @@ class SampledGame(GameValuator):
                 f"{type(self).__name__} would take hours to fit subsets of {len(problem.pool)} rows in "
                 f"{problem.n_classes} classes. Use KNNShapley, LabelAuditor or CheckSelSubsampler."
             )
-        owners = _owners(problem)[0]
+        owners = _owners(problem := self._as_played(problem))[0]
         counts = [len(pd.unique(owners[split.train])) for split in problem.splits]
         self._budget(counts, len(problem.pool), is_fast=True)  # refuses what no utility could do
 
@@ -167,8 +197,21 @@ class SampledGame(GameValuator):
         )
         key = joblib.hash((rows, [tuple(split) for split in problem.splits])), settings([self.estimator, self.scoring])
         if not (self.warm_start and self._run and self._run.key == key):
-            self._run = Run(problem.seed, key, [Ledger() for _ in problem.splits])
+            known = self._run.coalitions if self.warm_start and self._run and self._run.key[1] == key[1] else {}
+            self._run = Run(problem.seed, key, [Ledger() for _ in problem.splits], known)
         return self._run.ledgers
+
+    def _recalling(self, problem: Problem, owners: np.ndarray, stream: Stream) -> Stream:
+        """Recall the coalitions of an earlier run, where their scores do not depend on who else takes part."""
+        if (
+            problem.inputs.sources is None
+            or self.estimator is None
+            or not len(problem.reference)
+            or owners.max() >= MAX_RECALLED
+        ):
+            return stream
+        assert self._run is not None
+        return Coalitions(problem, owners, stream, self._run.coalitions)
 
     def _play(self, problem: Problem, players: list[np.ndarray]) -> Iterator[tuple[Estimate, np.ndarray]]:
         start = time.perf_counter()
@@ -209,12 +252,10 @@ class SampledGame(GameValuator):
         with tqdm(total=budget, initial=done, desc=type(self).__name__, unit="fit", disable=not self.verbose) as bar:
             for number, (split, owners, ledger) in enumerate(zip(problem.splits, players, ledgers, strict=True)):
                 is_learned = getattr(self, "surrogate", None) is not None and problem.inputs.sources is None
-                utility.influences = (
-                    ledger.influences if is_learned and __import__("os").environ.get("INF", "1") == "1" else None
-                )
+                utility.influences = ledger.influences if is_learned else None
                 game = Game(
                     counts[number],
-                    partial(stream, split, owners),
+                    self._recalling(problem, owners, partial(stream, split, owners)),
                     budget=self._share(budget, counts, number),
                     seed=problem.seed + number,
                     ledger=ledger,

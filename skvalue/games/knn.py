@@ -44,6 +44,9 @@ class KNNShapley(GameValuator):
     features : {"auto", "raw", "encoded"}, default="auto"
         Measure Euclidean distance on X as it is, or on skvalue's unit-free encoding. "auto" takes X as it is when its
         columns are numeric, complete and of like scales.
+    sharing : {"sources", "rows"}, default="sources"
+        With ``sources``, who the players are. "rows" pays each source the sum of its rows' values, which splitting it
+        under several names cannot change. It needs many more fits.
     auditor : "auto", LabelAuditor or None, default="auto"
         Finds the wrong labels, for the flags and the weights. Its ``cv``, ``n_jobs``, ``device`` and ``random_state``
         follow this estimator's unless they are set. With None, the flags come from the values alone.
@@ -68,7 +71,8 @@ class KNNShapley(GameValuator):
     stderr_ : ndarray of shape (n_samples,)
         The standard error that sampling leaves in each value; zero where the value is exact.
     source_values_, source_stderr_ : Series
-        With ``sources``, each source's value and its standard error. Its rows share them equally.
+        With ``sources``, each source's value and its standard error. Where it is the player, its rows share them
+        equally.
     full_score_, empty_score_ : float
         The utility of all the rows, and of none.
     n_failed_fits_ : int
@@ -128,6 +132,7 @@ class KNNShapley(GameValuator):
         *,
         variant: str = "soft_label",
         features: str = "auto",
+        sharing: str = "sources",
         auditor: LabelAuditor | str | None = "auto",
         cv: CV = None,
         task: str = "auto",
@@ -139,6 +144,7 @@ class KNNShapley(GameValuator):
         self.n_neighbors = n_neighbors
         self.variant = variant
         self.features = features
+        self.sharing = sharing
         self.auditor = auditor
         self.cv = cv
         self.task = task

@@ -68,9 +68,9 @@ class GradientValuator(BaseValuator):
     def _has_trees(self) -> bool:
         return self._takes_trees and is_booster(self.estimator)
 
-    def _read_trees(self, problem: Problem, panels: Panels, follows: bool = False, is_own: bool = False) -> TreeMeter:
+    def _read_trees(self, problem: Problem, panels: Panels, **form: bool) -> TreeMeter:
         """Train the booster, unless it is frozen, and keep its meter for :meth:`value_samples` and :meth:`explain`."""
-        self._trees, self._positions = TreeMeter.of(self.estimator, problem, panels, follows, is_own), problem.pool
+        self._trees, self._positions = TreeMeter.of(self.estimator, problem, panels, **form), problem.pool
         self.estimator_, self.n_iter_ = self._trees.trees.model, len(self._trees.fitted.model.rounds())
         self.n_fits_ = int(not isinstance(self.estimator, FrozenEstimator))
         return self._trees

@@ -61,24 +61,24 @@ class TreeMeter:
     """Sums, over the trees, how far a row moves its leaf times how much that leaf lowers the objective.
 
     With ``follows`` a leaf also counts through the later trees, and the values are slopes in the rows' weights. With
-    ``is_own`` the objective is each row's own loss, and its sign is turned.
+    ``is_own`` the objective is each row's own loss, and its sign is turned. ``centre`` leaves out what a row
+    does by shifting all predictions alike, which the next trees would undo.
     """
 
     trees: Trees
     fitted: Leaves  # of the pool, and then of any other rows that were trained on
     factors: np.ndarray  # of the weight of each class
+    weights: np.ndarray | None  # of each round; None is one for all
     follows: bool = False
     is_own: bool = False
-    weights: np.ndarray | None = None  # of each round; None is one for all
+    centre: bool = False
 
     def __post_init__(self) -> None:
         self.aim: list[np.ndarray] = []
         self.kept: list[np.ndarray] | None = None
 
     @classmethod
-    def of(
-        cls, estimator: BaseEstimator, problem: Problem, panels: Panels, follows: bool = False, is_own: bool = False
-    ) -> Self:
+    def of(cls, estimator: BaseEstimator, problem: Problem, panels: Panels, **form: bool) -> Self:
         """Train on the panels' training rows. A frozen model is taken to have been trained on all the rows of X."""
         is_frozen, pool, k = isinstance(estimator, FrozenEstimator), problem.pool, problem.n_classes
         train = np.flatnonzero(problem.weights[: problem.n_rows]) if is_frozen else np.sort(panels.train)
@@ -100,7 +100,7 @@ class TreeMeter:
         leaves = trees.leaves(problem.X)
         leaves = leaves if np.array_equal(rows, np.arange(problem.n_rows)) else leaves[:, rows]
         weights = weights[rows] * (factors[problem.y[rows]] if k else 1)
-        return cls(trees, Leaves(boosting_of(trees, k), leaves, problem.y[rows], weights), factors, follows, is_own)
+        return cls(trees, Leaves(boosting_of(trees, k), leaves, problem.y[rows], weights), factors, None, **form)
 
     def moves(self) -> Iterable[np.ndarray]:
         if self.kept is None and self.fitted.leaves.size <= KEPT_CELLS:
@@ -128,7 +128,8 @@ class TreeMeter:
         weights, classes = problem.weights[rows] * problem.score_weights(rows), y if problem.n_classes else None
         judges = Judges(leaves, y, weights, classes, problem.params_for(rows), read_mix(objective))
         margins = torch.tensor(model.margins(leaves), requires_grad=True)
-        return self._pulls(leaves, torch.autograd.grad(judges(*losses_of(model, margins, y)), margins)[0].numpy())
+        slopes = torch.autograd.grad(judges(*losses_of(model, margins, y)), margins)[0].numpy()
+        return self._pulls(leaves, slopes - self.centre * slopes.sum(axis=1, keepdims=True) * weights / weights.sum())
 
     def _total(
         self,

@@ -242,7 +242,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
             raise ValueError("Boosted trees take selection='refined' or 'top', and no second_order or assignment.")
 
     def _value_trees(self, problem: Problem) -> np.ndarray:
-        meter = self._read_trees(problem, panels := Panels(problem))
+        meter = self._read_trees(problem, panels := Panels(problem), centre=self.centre)
         losses = meter.falls(problem, panels.judges[0])
         meter.weights, self.residual_ = choose_rounds(
             -np.diff(losses, axis=0), self.n_checkpoints, self.checkpoint_rule

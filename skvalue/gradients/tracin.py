@@ -33,6 +33,9 @@ class TracIn(GradientValuator):
         trained again. ``layers``, ``max_iter`` and ``device`` do not concern them.
     self_influence : bool, default=False
         Value each row by minus the squared norm of its own gradient instead, which is large for wrong labels.
+    centre : bool, default=True
+        For boosted trees, leave out what a row does by shifting all predictions alike, which the next trees would undo.
+        False is BoostIn as published.
     objective : {"loss", "robustness", "fairness"}, dict or callable, default="loss"
         What rows should lower on the validation rows: their loss; their loss when perturbed; the equalised-odds gap
         between the groups in ``score_params["sensitive_features"]``; a dict of these with weights; or a differentiable
@@ -118,6 +121,7 @@ class TracIn(GradientValuator):
     _parameter_constraints: ClassVar[Constraints] = {
         **GradientValuator._parameter_constraints,
         "self_influence": ["boolean"],
+        "centre": ["boolean"],
     }
     _takes_trees = True
 
@@ -126,6 +130,7 @@ class TracIn(GradientValuator):
         estimator: Network | BaseEstimator | None = None,
         *,
         self_influence: bool = False,
+        centre: bool = True,
         objective: Objective = "loss",
         perturbation: Perturbation = None,
         layers: str = "last",
@@ -140,6 +145,7 @@ class TracIn(GradientValuator):
     ) -> None:
         self.estimator = estimator
         self.self_influence = self_influence
+        self.centre = centre
         self.objective = objective
         self.perturbation = perturbation
         self.layers = layers
@@ -155,7 +161,7 @@ class TracIn(GradientValuator):
     def _value(self, problem: Problem) -> np.ndarray:
         if self._has_trees():
             panels = Panels(problem)
-            return self._read_trees(problem, panels, is_own=self.self_influence).value_pool(
+            return self._read_trees(problem, panels, is_own=self.self_influence, centre=self.centre).value_pool(
                 problem, panels, self.objective
             )
         roles = Roles(course := self._course(problem))

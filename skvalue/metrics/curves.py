@@ -1,10 +1,13 @@
-"""Curves of a score against a share of the rows. Each is a DataFrame with that share as its index."""
+"""Checks of a valuation by refitting. A curve is a DataFrame with a share of the rows as its index."""
 
 from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 
 import numpy as np
 import pandas as pd
+from scipy.stats import spearmanr
 from sklearn.base import BaseEstimator, clone
+from sklearn.utils import check_scalar
 
 from skvalue._sklearn import num_samples
 from skvalue._typing import Column, Scoring, Seed, Table
@@ -164,6 +167,70 @@ def addition_curve(
     seed, shares = draw_seed(random_state), _read_shares(shares, np.linspace(0.1, 1, 10))
     scores = _subset_scorer(estimator, X, y, X_test, y_test, scoring, n_jobs, seed)
     return _ordered_curves(values, num_samples(X), scores, shares, seed, removing=False)
+
+
+def datamodeling_score(
+    values: Column | BaseValuator,
+    estimator: BaseEstimator,
+    X: Table,
+    y: Column,
+    X_test: Table,
+    y_test: Column,
+    *,
+    scoring: Scoring = None,
+    n_subsets: int = 200,
+    share: float = 0.5,
+    n_jobs: int | None = None,
+    random_state: Seed = None,
+) -> float:
+    """How well the sum of a random subset's values predicts the score of an estimator that is trained on it.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_samples,), or a fitted valuator
+        A valuator's trusted rows are always trained on.
+    estimator : estimator or None
+        Refitted for each subset; None is the built-in linear predictor.
+    X, y : table and array-like of length n_samples
+        The rows that were valued, and their labels or targets.
+    X_test, y_test : like X and y
+        The rows that they were valued against, to check the values; or others, to see whether they carry over.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer. None is the log loss for a classifier with probabilities, and else accuracy or R².
+    n_subsets : int, default=200
+        The result's standard error is about one over the root of this.
+    share : float, default=0.5
+        Of the untrusted rows in each subset.
+    n_jobs : int, default=None
+        Workers for the refits.
+    random_state : int or RandomState, default=None
+        Seeds the subsets, and an estimator that has no seed.
+
+    Returns
+    -------
+    score : float
+        Spearman's rank correlation: one is perfect, and values that say nothing get about zero.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_regression
+    >>> from sklearn.linear_model import Ridge
+    >>> from skvalue import DataBanzhaf
+    >>> from skvalue.metrics import datamodeling_score
+    >>> X, y = make_regression(300, 5, noise=30, random_state=0)
+    >>> game = DataBanzhaf(Ridge(), random_state=0).fit(X[:100], y[:100], X_val=X[100:], y_val=y[100:])
+    >>> datamodeling_score(game, Ridge(), X[:100], y[:100], X[100:], y[100:], random_state=1) > 0.5
+    True
+    """
+    check_scalar(n_subsets, "n_subsets", Integral, min_val=3)
+    check_scalar(share, "share", Real, min_val=0, max_val=1, include_boundaries="neither")
+    (values, trusted), seed = _read_values(values, num_samples(X)), draw_seed(random_state)
+    scoring = "neg_log_loss" if scoring is None and hasattr(estimator, "predict_proba") else scoring
+    masks, is_taken = np.tile(trusted, (n_subsets, 1)), np.arange(np.sum(~trusted)) < share * np.sum(~trusted)
+    masks[:, ~trusted] = np.random.default_rng(seed).permuted(np.tile(is_taken, (n_subsets, 1)), axis=1)
+    scores = _subset_scorer(estimator, X, y, X_test, y_test, scoring, n_jobs, seed)(list(masks))
+    sums = [values[mask].sum() for mask in masks]
+    return float(spearmanr(sums, scores).statistic) if np.ptp(values[~trusted]) and np.ptp(scores) else 0.0
 
 
 def discovery_curve(values: Column | BaseValuator, corrupted: Column, *, shares: Column | None = None) -> pd.DataFrame:

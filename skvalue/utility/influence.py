@@ -55,7 +55,8 @@ def tree_influence(
     factors = trees.class_weights(y[:n_rows][weights > 0], n_classes)[y[:n_rows]] if n_classes else 1
     fitted = Leaves(boosting, own, y[:n_rows], weights * factors)
     slopes = _score_slopes(boosting.outputs(boosting.margins(judged)), boosting.wanted(y[n_rows:]), is_smoothed)
-    terms = zip(fitted.pulls(judged, slopes * shares), own, fitted.moves(), strict=True)
+    moves = list(fitted.moves())
+    terms = zip(fitted.pulls(judged, slopes * shares, through_later_trees=True), own, moves, strict=True)
     return np.asarray(sum(pull.take(leaves) * moves for pull, leaves, moves in terms))
 
 
