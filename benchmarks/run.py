@@ -20,9 +20,10 @@ import shift
 import subsets
 import timing
 import training
+import trees
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-MODULES = training, noise, real, shift, games, subsets, images, scale, timing, gpu
+MODULES = training, noise, real, shift, games, trees, subsets, images, scale, timing, gpu
 
 
 def cell(value):

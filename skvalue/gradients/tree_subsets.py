@@ -33,7 +33,7 @@ def tree_subset(
     returns are the probability of each class for every row, or one column of targets."""
 
     def fit(outputs: np.ndarray) -> np.ndarray:
-        return outputs[np.arange(len(y)), y] if outputs.shape[1] > 1 else -np.abs(outputs[:, 0] - y)
+        return outputs[np.arange(len(y)), y] if outputs.shape[1] > 1 else -np.square(outputs[:, 0] - y)
 
     weights = chances = np.ones(len(y))
     if teacher.shape[1] > 1:  # few rows are needed where the class is plain, and each then stands for many

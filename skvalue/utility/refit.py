@@ -21,6 +21,7 @@ from skvalue.runtime.parallel import resilient_map
 from skvalue.runtime.quiet import quiet
 from skvalue.utility.base import Utility, score
 from skvalue.utility.influence import tree_influence
+from skvalue.utility.scoring import QUICK_SCORERS
 
 INFLUENCE_CELLS = 4_000_000  # rows times the fits that are asked for every row's influence
 
@@ -87,6 +88,8 @@ class RefitUtility(Utility):
     def __init__(self, problem: Problem, estimator: BaseEstimator, scoring: Scoring, n_jobs: int | None) -> None:
         super().__init__(problem, scoring)
         self.template, self.n_jobs = template(repeatable(estimator, problem.seed)), n_jobs
+        if isinstance(scoring, str) and problem.n_classes and not problem.inputs.score_params:
+            self.scorer = QUICK_SCORERS.get(scoring, self.scorer)
         self.has_worked, self.has_trees = False, is_booster(estimator) and not unsupported(estimator)
         self.last: tuple[Split, Job] | None = None
 

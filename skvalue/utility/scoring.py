@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 from torch import Tensor
 
-from skvalue._typing import Column, Scoring
+from skvalue._typing import Column, Scoring, Table
 
 RMSPE = "neg_root_mean_squared_percentage_error"
 EPSILON = float(np.finfo(float).eps)
@@ -32,6 +33,20 @@ def resolve_scorer(scoring: Scoring) -> Callable[..., float]:
             "or a callable."
         )
     return get_scorer(scoring)
+
+
+def _quick_accuracy(model: BaseEstimator, X: Table, y: np.ndarray, sample_weight: Column | None = None) -> float:
+    return float(np.average(np.ravel(model.predict(X)) == y, weights=sample_weight))
+
+
+def _quick_log_loss(model: BaseEstimator, X: Table, y: np.ndarray, sample_weight: Column | None = None) -> float:
+    chances = model.predict_proba(X)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
+    least = np.finfo(chances.dtype).eps
+    return float(np.average(np.log(chances.clip(least, 1 - least), dtype=float), weights=sample_weight))
+
+
+# scikit-learn's own spend as long on checking their input as a small model takes to fit.
+QUICK_SCORERS = {"accuracy": _quick_accuracy, "neg_log_loss": _quick_log_loss}
 
 
 def probabilities(outputs: Tensor) -> Tensor:
