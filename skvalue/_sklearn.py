@@ -52,7 +52,8 @@ def enclosing_steps() -> Iterator[tuple[BaseEstimator, dict[str, object]] | None
     """
     frame, callee = inspect.currentframe(), None
     while frame is not None:
-        name, module, variables = frame.f_code.co_name, frame.f_globals.get("__name__"), frame.f_locals
+        name, module = frame.f_code.co_name, frame.f_globals.get("__name__")
+        variables = frame.f_locals if name in ("fit", "_fit") else {}
         if callee == "_fit_transform_one" and module == "sklearn.utils.parallel":  # only unions run it as a task
             yield None
         if name == "_fit" and isinstance(pipeline := variables.get("self"), Pipeline) and "step_idx" in variables:

@@ -19,6 +19,7 @@ from skvalue.adapters.copies import Holder, check_refittable, keep_splits
 from skvalue.adapters.kinds import task_of
 from skvalue.adapters.lesson import Corrections
 from skvalue.data import Problem, build_problem
+from skvalue.data.copies import first_rows
 from skvalue.data.features import as_table
 from skvalue.data.problem import FitData
 from skvalue.data.rows import check_order, column, indexable, take
@@ -56,7 +57,7 @@ def _default_auditor() -> "LabelAuditor":
 def _copies(problem: Problem) -> dict[str, np.ndarray]:
     """The columns of ``report()`` that link copies."""
     families, y = problem.folds.families, problem.y
-    first = np.unique(families, return_index=True)[1][families]
+    first = first_rows(families)[families]
     found = {
         "copy_of": np.where(np.bincount(families)[families] > 1, first, -1),
         "copies_disagree": np.bincount(families, y != y[first])[families] > 0,

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.model_selection import check_cv
 
 from skvalue._typing import CV, Table
-from skvalue.data.copies import joined
+from skvalue.data.copies import first_rows, joined
 
 DEFAULT_FOLDS = 5
 MAX_CONFLICT = 0.15  # equal rows whose labels differ more often than this are separate observations, not copies
@@ -25,19 +25,17 @@ class Split(NamedTuple):
     judges: np.ndarray
 
 
-def _vouching(kinds: np.ndarray, y: np.ndarray) -> np.ndarray | None:
-    """The numbers of rows that are alike, unless so many differ in their labels that they are separate observations."""
-    kinds, distinct = pd.factorize(kinds)
-    n_repeats, first = len(y) - len(distinct), np.unique(kinds, return_index=True)[1]
-    are_copies = (y != y[first[kinds]]).sum() <= MAX_CONFLICT * n_repeats and len(distinct) >= MIN_DISTINCT
-    return kinds if are_copies or n_repeats < len(y) / 4 else None
+def _are_copies(kinds: np.ndarray, y: np.ndarray) -> bool:
+    """Whether rows of one kind agree in their labels as copies do, and separate observations do not."""
+    first = first_rows(kinds)
+    return bool((y != y[first[kinds]]).sum() <= MAX_CONFLICT * (len(y) - len(first)) and len(first) >= MIN_DISTINCT)
 
 
 def linked_rows(families: np.ndarray, hashes: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Number the units that must stay together: the user's groups, joined wherever they share a copied row."""
-    copies = next(
-        (found for kinds in (families, hashes) if (found := _vouching(kinds, y)) is not None), np.arange(len(y))
-    )
+    copies = families if _are_copies(families, y) else pd.factorize(hashes)[0]
+    if copies is not families and copies.max() + 1 <= 0.75 * len(y) and not _are_copies(copies, y):
+        copies = np.arange(len(y))
     if groups is None:
         return copies
     groups = pd.factorize(groups)[0]

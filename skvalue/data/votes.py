@@ -12,6 +12,7 @@ from skvalue._typing import Table, is_sparse
 from skvalue.data.rows import as_pandas
 from skvalue.data.targets import TargetCodec
 
+MAX_CELLS = 100_000_000
 OWN_OPINION = 0.05  # if y is none of a row's votes more often than this, it was not made from them
 
 
@@ -155,6 +156,11 @@ def read_votes(
     if is_vector:
         names = np.full(len(rows), "votes", object) if is_own else authors[rows]
     own = np.flatnonzero(~trusted & (is_own | ~is_drawn))
+    if (len(rows) + len(own)) * codec.n_classes > MAX_CELLS:
+        raise ValueError(
+            f"votes and sources take at most {MAX_CELLS:,} answers times classes, and there are "
+            f"{len(rows) + len(own):,} answers in {codec.n_classes} classes. Audit a part of the rows at a time."
+        )
     annotators, distinct = pd.factorize(np.concatenate([names, authors[own]]))
     rows, labels = np.r_[rows, own], np.r_[labels, y[own]]
     order = np.lexsort((np.array(list(map(str, distinct))).argsort().argsort()[annotators], rows))  # however they came
