@@ -65,8 +65,8 @@ def datamodels():
 
 def tree_shapley():
     """`DULShapley` from 500 fits of the same booster to 1,000 rows of Electricity, by accuracy, over three seeds. The
-    truth is the mean of two unbiased estimates from 10,000 fits each, whose noise is allowed for. Coverage is the share of
-    true values within 1.96 `stderr_`."""
+    truth is the mean of two unbiased estimates from 10,000 fits each, whose noise is allowed for. Coverage is the
+    share of true values within 1.96 `stderr_`."""
     task = split(*encoded("electricity"), 0, n_val=500)
 
     def game(**params):

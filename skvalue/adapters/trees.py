@@ -62,7 +62,7 @@ class Trees:
         if given == "balanced":
             weights = len(y) / n_classes / np.bincount(y, minlength=n_classes).clip(min=1)
             weights /= weights.min() if settings.get("is_unbalance") else 1
-        elif given:
+        elif isinstance(given, dict):
             weights = np.array([given.get(label, 1.0) for label in self.model.classes_])
         weights[-1] *= (settings.get("scale_pos_weight") or 1) if n_classes == 2 else 1
         return weights

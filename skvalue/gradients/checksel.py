@@ -315,8 +315,8 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
 
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
         if (trees := self._trees) is not None:
-            aim = trees.pulls(problem, problem.reference, self.objective) if len(problem.reference) else None
-            return self._consult(problem)[1], trees.value_new(problem.X, problem.y[problem.pool], aim)
+            pulls = trees.pulls(problem, problem.reference, self.objective) if len(problem.reference) else None
+            return self._consult(problem)[1], trees.value_new(problem.X, problem.y[problem.pool], pulls)
         course, device, pool = self._new_course(problem), self._device(), problem.pool
         aim = self._meter.directions([course.panel(problem.reference)], device) if len(problem.reference) else self._aim
         if self._has_images(problem):

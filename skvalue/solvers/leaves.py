@@ -12,7 +12,8 @@ FLOOR = 1e-3  # of a leaf's curvature, where no penalty keeps it from zero
 class Boosting(NamedTuple):
     """A margin is ``base`` plus the ``values`` of a row's leaves. Each round has a tree for each margin.
 
-    A leaf's value is about ``-rate * G / (curvature * H + penalty)``, from the sums of its rows' gradients and Hessians.
+    A leaf's value is about ``-rate * G / (curvature * H + penalty)``, where G and H sum its rows' gradients and
+    Hessians.
     """
 
     base: np.ndarray
