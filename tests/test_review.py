@@ -17,21 +17,24 @@ matplotlib.use("agg")
 
 def test_the_loop_finds_errors_and_learns_how_many_are_left():
     (X, truth, y), checked, order = by_region(1000), np.zeros(1000, bool), []
-    auditor, widths = audit(X, y), []
-    for _ in range(7):
+    auditor, wrong, rounds = audit(X, y), y != truth, []
+    for _ in range(9):
         order += list(auditor.next_to_review(40))
         checked[order] = True
         auditor.fit(X, np.where(checked, truth, y), trusted=checked, votes=y)
-        widths.append(np.ptp(auditor.noise_interval_))
-    wrong, (low, high) = y != truth, auditor.noise_interval_
-    assert checked.sum() == 280
-    assert wrong[checked].mean() > 1.8 * wrong.mean()
-    assert wrong[~checked].mean() < high < low + widths[0]
-    assert auditor.noise_rate_ == pytest.approx(wrong[~checked].mean(), abs=0.06)
+        rounds.append((wrong[~checked].mean(), auditor.noise_rate_, *auditor.noise_interval_))
+    left, estimate, low, high = np.transpose(rounds)
+    assert checked.sum() == 360
+    assert wrong[order[:160]].mean() > 2 * wrong.mean()
+    assert (low[:4] < left[:4]).all()
+    assert (left < high).all()  # so a review that stops by the interval never stops early
+    assert high[-1] - low[-1] < high[0] - low[0]
+    assert np.abs(estimate - left)[1:].mean() < 0.06  # the first round meets too few errors
+    assert estimate[-1] == pytest.approx(left[-1], abs=0.01)
     assert (auditor.trusted_weight_, auditor.shifted_) == (1, False)
     table = ReviewProgressDisplay.from_estimator(auditor, order).table
     assert_array_equal(table["found"].dropna(), np.r_[0, wrong[order].cumsum()])
-    assert table["expected"].iloc[-1] == pytest.approx(wrong[checked].sum() + 720 * auditor.noise_rate_)
+    assert table["expected"].iloc[-1] == pytest.approx(wrong[checked].sum() + 640 * auditor.noise_rate_)
     assert ReviewProgressDisplay.from_estimator(auditor).table["found"].max() == wrong[checked].sum()
 
 
