@@ -48,10 +48,8 @@ class Pipeline(Holder, pipeline.Pipeline):
         The steps by name. A last step that knows the classes by number, or lacks one, is wrapped to answer in y's.
     classes_ : ndarray
         With a classifier, every class of y.
-    n_features_in_ : int
-        The number of columns of X.
-    feature_names_in_ : ndarray
-        Their names, if they are strings.
+    n_features_in_, feature_names_in_
+        The number of columns of X, and their names if they are strings.
 
     Examples
     --------
