@@ -57,10 +57,10 @@ def datamodels():
     for (seed, name), (label, valuator) in product(enumerate(TABLES), methods.items()):
         task = split(*encoded(name), seed, n_val=500)
         valuator.set_params(random_state=0, **({} if label == "LabelAuditor" else {"auditor": None}))
-        seconds = timed(lambda: valuator.fit(task.X, task.y, **validation(task)))[1]
+        valuator.fit(task.X, task.y, **validation(task))
         score = datamodeling_score(valuator, small(), task.X, task.y, task.X_val, task.y_val, n_jobs=2, random_state=1)
-        records.append({"method": label, name: score, "mean": score, "seconds": seconds})
-    return averaged(records, "method")[[*TABLES, "mean", "seconds"]]
+        records.append({"method": label, name: score, "mean": score})
+    return averaged(records, "method")[[*TABLES, "mean"]]
 
 
 def tree_shapley():

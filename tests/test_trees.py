@@ -13,7 +13,7 @@ from sklearn import clone, ensemble
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, roc_auc_score
-from xgboost import XGBClassifier, XGBRegressor
+from xgboost import XGBClassifier, XGBRegressor, XGBRFRegressor
 
 import skvalue as sv
 from skvalue.adapters.trees import read_trees
@@ -144,6 +144,8 @@ def test_gaps_categories_subsampling_and_early_stopping(kind, model):
     [
         (XGBRegressor(objective="count:poisson"), "objective='count:poisson'"),
         (XGBRegressor(booster="dart"), "booster='dart'"),
+        (XGBRFRegressor(), "num_parallel_tree=100"),
+        (ensemble.RandomForestRegressor(), "not RandomForestRegressor.*boosted trees"),
         (LGBMRegressor(objective="quantile"), "objective='quantile'"),
         (ensemble.GradientBoostingRegressor(loss="huber"), "loss='huber'"),
         (FrozenEstimator(XGBRegressor()), "fit"),

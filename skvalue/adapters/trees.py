@@ -79,7 +79,8 @@ def is_booster(estimator: object) -> bool:
 
 def unsupported(estimator: BaseEstimator) -> str | None:
     """Name the setting, if any, that keeps a booster from being read."""
-    settings = bare(estimator).get_params(deep=False)
+    model = bare(estimator)  # only XGBoost's own settings show that its random forests are forests
+    settings = model.get_xgb_params() if comes_from(model, "xgboost") else model.get_params(deep=False)
     return next(
         (f"{k}={settings[k]!r}" for k, plain in PLAIN.items() if k in settings and settings[k] not in plain), None
     )

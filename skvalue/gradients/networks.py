@@ -34,7 +34,10 @@ def make_net(
         elif isinstance(estimator, nn.Module | type):
             module = estimator() if isinstance(estimator, type) else deepcopy(estimator)
         else:
-            raise ValueError(f"estimator must be a torch module or a skorch net, not {type(estimator).__name__}.")
+            raise ValueError(
+                f"estimator must be a torch module or a skorch net, not {type(estimator).__name__}. TracIn, "
+                "InfluenceFunction and CheckSelSubsampler also take boosted trees, and DULShapley takes any estimator."
+            )
         batch_size = int(np.clip(2 ** np.round(np.log2(n_rows**0.5 * 2)), 32, 1024))
         epochs = int(np.clip(STEPS * batch_size // n_rows, 2, MAX_EPOCHS))
         settings = {"optimizer": torch.optim.Adam, "lr": LEARNING_RATE, "batch_size": batch_size, "max_epochs": epochs}
