@@ -148,9 +148,9 @@ def score_on(model, task, rows=slice(None), **params):
 
 def judged(model, task):
     """A fitted classifier's accuracy and log loss on the test rows."""
-    known = model.predict_proba(task.X_test)
-    proba = np.zeros((len(known), max(task.y_test.max(), model.classes_.max()) + 1), known.dtype)
-    proba[:, model.classes_] = known  # a subset may lack a class
+    known, classes = model.predict_proba(task.X_test), getattr(model, "clf", model).classes_  # cleanlab wraps its model
+    proba = np.zeros((len(known), max(task.y_test.max(), classes.max()) + 1), known.dtype)
+    proba[:, classes] = known  # a subset may lack a class
     loss = log_loss(task.y_test, proba, labels=range(proba.shape[1]))
     return {"accuracy": np.mean(proba.argmax(axis=1) == task.y_test), "log loss": loss}
 
