@@ -9,18 +9,21 @@ from conftest import blobs, flip, noisy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import clone, pipeline
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score
 from sklearn.model_selection import GridSearchCV, cross_validate
-from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler, TargetEncoder
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler, TargetEncoder, normalize
 from test_votes import audit
 
 import skvalue as sv
 from skvalue.data import build_problem
+from skvalue.data.encoding import Encoding
 from skvalue.evidence import views
 
 X, Y, WRONG, HELD = noisy(200, n_val=100)
@@ -276,3 +279,10 @@ def test_many_classes(is_lean, monkeypatch):
     assert not audit(X, truth).flagged_.any()
     with pytest.raises(ValueError, match="120 classes"):
         sv.DULShapley().fit(np.tile(X, (4, 1)), np.tile(y, 4))
+
+
+def test_rare_words_weigh_more_unless_another_domain_may_judge():
+    words, used = sparse.csr_array(np.random.default_rng(0).random((50, 600)) < 0.2, dtype=float), np.ones(50, bool)
+    alone, judged = (Encoding.of(tables, used).features[:50].toarray() for tables in ([words], [words, words[:5]]))
+    assert_allclose(alone, TfidfTransformer().fit_transform(words).toarray(), atol=1e-6)
+    assert_allclose(judged, normalize(words).toarray(), atol=1e-6)

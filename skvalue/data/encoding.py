@@ -25,7 +25,8 @@ class Encoding:
     @classmethod
     def of(cls, tables: list[Matrix | pd.DataFrame], used: np.ndarray) -> Self:
         """Learn the scales of the ``used`` rows of the first table, and encode all."""
-        encoder = FeatureEncoder(tables[0] if used.all() else take(tables[0], np.flatnonzero(used)))
+        first = tables[0] if used.all() else take(tables[0], np.flatnonzero(used))
+        encoder = FeatureEncoder(first, by_rarity=len(tables) == 1)  # what is rare in X may be common in X_val
         features = stack([encoder.transform(table) for table in tables])
         encoder.learn_basis(features if used.all() else features[np.flatnonzero(used)])
         hashes = fingerprints(features)

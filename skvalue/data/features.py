@@ -75,7 +75,8 @@ class FeatureEncoder:
         Positions of the features that may only tell rows apart, as a row number or a time stamp does.
     """
 
-    def __init__(self, table: Matrix | pd.DataFrame) -> None:
+    def __init__(self, table: Matrix | pd.DataFrame, by_rarity: bool = True) -> None:
+        """``by_rarity`` weighs wide sparse columns as TF-IDF does, whose own factor the scaling would undo."""
         n_rows, width = table.shape
         some = take(table, sample(np.arange(n_rows), min(SAMPLE_ROWS, max(2000, 10_000_000 // width)), 0))
         self.columns = (
@@ -90,7 +91,7 @@ class FeatureEncoder:
         if self.is_wide:
             sizes = abs(self._blocks(table)[1][0])
             peaks, counts = sizes.max(axis=0).toarray().ravel(), (sizes > 0).sum(axis=0)
-            rarity = 1 + np.log((1 + n_rows) / (1 + counts))  # as in TF-IDF, whose own factor the peak has undone
+            rarity = 1 + by_rarity * np.log((1 + n_rows) / (1 + counts))
             self.peaks, is_used = sparse.diags_array(rarity / np.where(peaks > 0, peaks, 1)), peaks > 0
         self.naming = np.flatnonzero(np.isin(origins[self.scale.origins], origins[row_numbers(numbers)]))
         self.readings = self._readings(getattr(table, "columns", None), is_used, origins)
