@@ -191,3 +191,14 @@ def test_chunk_size_does_not_matter(monkeypatch):
     monkeypatch.setattr(batched, "chunk_cells", lambda device: 1)
     monkeypatch.setattr(batched, "MIN_CHUNK", 1)
     assert_allclose(make_utility(problem, EXACT, "neg_log_loss")(masks, split), whole, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [make_utility, lambda *args: RefitUtility(*args, 1)])
+def test_by_log_loss_a_class_that_a_subset_lacks_keeps_a_chance(kind):
+    X, y = np.random.default_rng(0).normal(size=(90, 2)), np.arange(90) % 3
+    problem, _, split = setting(X, y)
+    masks = np.array([np.isin(split.train, rows) for rows in ([0, 3], [0, 1, 3])])
+    two = clone(EXACT).fit(X[[0, 1, 3]], y[[0, 1, 3]]).predict_proba(X[60:])
+    chances = np.tile([7 / 9, 1 / 9, 1 / 9], (30, 1)), np.c_[two * 11 / 12, np.full(30, 1 / 12)]
+    expected = [np.log(part[np.arange(30), y[60:]]).mean() for part in chances]
+    assert_allclose(kind(problem, EXACT, "neg_log_loss")(masks, split), expected, rtol=1e-3)

@@ -47,13 +47,13 @@ def write_sheet(queue: pd.DataFrame, path: str | PathLike[str]) -> None:
     book.save(path)
 
 
-def _positions(cells: Iterable[object], known: Iterable[object], what: str) -> np.ndarray:
+def _positions(cells: list[object], known: Iterable[object], what: str) -> np.ndarray:
     """Find cells among known values, as they are or as text."""
     places: dict[object, int] = {str(value).strip(): place for place, value in enumerate(known)}
     places |= {value: place for place, value in enumerate(known)}
     found = [places.get(cell, places.get(str(cell).strip(), -1)) for cell in cells]
-    for cell in (cell for cell, place in zip(cells, found, strict=True) if place < 0):
-        raise ValueError(f"The review holds {cell!r}, which is no {what}.")
+    if -1 in found:
+        raise ValueError(f"The review holds {cells[found.index(-1)]!r}, which is no {what}.")
     return np.array(found, int)
 
 
@@ -68,16 +68,16 @@ def read_sheet(
     rows = _positions(sheet["row"].tolist(), labels.index.map(str).tolist(), "row of the fitted data")
     if classes is None:
         shown, verdicts = (pd.to_numeric(sheet[name], errors="coerce").to_numpy(float) for name in ("label", "verdict"))
-        for cell in sheet["verdict"][~np.isfinite(verdicts)]:
-            raise ValueError(f"The review holds {cell!r}, which is no finite number.")
+        if odd := sheet["verdict"][~np.isfinite(verdicts)].tolist():
+            raise ValueError(f"The review holds {odd[0]!r}, which is no finite number.")
         is_known = np.isclose(labels.iloc[rows], [shown, verdicts], 1e-9, 0)
     else:
         shown, verdicts = (
             classes[_positions(sheet[name].tolist(), classes.tolist(), "class of y")] for name in ("label", "verdict")
         )
         is_known = labels.to_numpy()[rows] == np.array([shown, verdicts])
-    for name in sheet["row"][~is_known.any(axis=0)]:
-        raise ValueError(f"Row {name} has another label in the review than in the fitted data. Is it the same data?")
-    for name in sheet["row"][pd.Series(verdicts).groupby(rows).transform("nunique").to_numpy() > 1]:
-        raise ValueError(f"Row {name} has two verdicts in the review. Keep one.")
+    if odd := sheet["row"][~is_known.any(axis=0)].tolist():
+        raise ValueError(f"Row {odd[0]} has another label in the review than in the fitted data. Is it the same data?")
+    if odd := sheet["row"][pd.Series(verdicts).groupby(rows).transform("nunique").to_numpy() > 1].tolist():
+        raise ValueError(f"Row {odd[0]} has two verdicts in the review. Keep one.")
     return rows, verdicts

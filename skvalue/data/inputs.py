@@ -14,6 +14,8 @@ from skvalue.data.features import as_numbers, stack
 from skvalue.data.rows import join, take
 from skvalue.data.votes import Votes
 
+CHECKED_CELLS = 5_000_000  # of X, for signs of a scaler
+
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
@@ -73,7 +75,8 @@ def check_alike(table: Matrix | pd.DataFrame, held: Matrix | pd.DataFrame) -> No
         return
     if sparse.issparse(table) or sparse.issparse(held):
         return
-    ours, theirs = (np.asarray(pd.DataFrame(part).iloc[:, :50].astype(float)) for part in (table, held))
+    width = max(1, min(50, CHECKED_CELLS // len(table)))
+    ours, theirs = (np.asarray(pd.DataFrame(p, copy=False).iloc[:, :width].astype(float)) for p in (table, held))
     spread = ours.std(axis=0)
     standardised = np.allclose(ours.mean(axis=0), 0, atol=1e-5) and np.allclose(spread[spread > 0], 1, atol=1e-4)
     if standardised and spread.any() and len(theirs) > 1:

@@ -13,7 +13,7 @@ from skvalue._typing import Params, Scoring, Table
 from skvalue.data import Problem, Split
 from skvalue.utility.influence import Influences
 from skvalue.utility.masks import pack
-from skvalue.utility.scoring import resolve_scorer
+from skvalue.utility.scoring import LOG_SCORES, resolve_scorer
 
 
 def score(scorer: Callable[..., float], model: BaseEstimator, X: Table, y: np.ndarray, params: Params) -> float:
@@ -28,6 +28,7 @@ class Utility(ABC):
     """Maps masks over ``split.train`` to scores on ``split.judges``.
 
     A one-class subset predicts that class. The empty set predicts the class shares, or the mean, of ``split.train``.
+    By log loss, a class that a subset of m rows lacks keeps its share over m + 1 as its probability.
 
     Attributes
     ----------
@@ -69,7 +70,7 @@ class Utility(ABC):
     @property
     def counts_answers(self) -> bool:
         """Whether the score is one of classes that a very wrong probability cannot ruin."""
-        return bool(self.problem.n_classes) and self.scoring != "neg_log_loss"
+        return bool(self.problem.n_classes) and self.scoring not in LOG_SCORES
 
     def check_finite(self, scores: np.ndarray) -> np.ndarray:
         if not np.isfinite(scores).all():

@@ -23,7 +23,7 @@ from skvalue.solvers.linear import BatchedLinear, mean_square_norm
 from skvalue.utility.base import Utility, score
 from skvalue.utility.influence import linear_influence
 from skvalue.utility.masks import sizes_of, unpack_on
-from skvalue.utility.scoring import batched_metric, log_losses, probabilities, squared_errors
+from skvalue.utility.scoring import LOG_SCORES, batched_metric, log_losses, probabilities, squared_errors
 
 MIN_CHUNK = 8  # below this, reading the rows costs more than the arithmetic
 BUILT_IN_PENALTY = 0.2  # times the mean squared norm of a row
@@ -133,7 +133,11 @@ class BatchedUtility(Utility):
         if not solvable.all():
             empty = torch.tensor(self.empty_output(split), device=self.device)
             constants = torch.where(n_present[:, None] > 0, counts > 0, empty)[:, -self.solver.shape[0] :]
-        return Models(self, coefficients, self.solver.offsets(counts), solvable, constants)
+        models = Models(self, coefficients, self.solver.offsets(counts), solvable, constants)
+        if self.scoring in LOG_SCORES and self.solver.logistic and not counts.all():
+            sizes, shares = weights.count_nonzero(1)[:, None], self.tensor(self.empty_output(split))
+            models.spare = shares * (counts == 0) * (sizes > 0) / (sizes + 1)
+        return models
 
     def stream(self, blocks: Iterable[np.ndarray], split: Split) -> Iterator[np.ndarray]:
         cells = (max(len(split.train), len(split.judges), 10 * self.solver.shape[1])) * self.solver.shape[0]
@@ -218,6 +222,7 @@ class Models:
     ) -> None:
         self.utility, self.coefficients, self.offsets = utility, coefficients, offsets
         self.solved, self.constants = solved, constants
+        self.spare: Tensor | None = None  # the probability of each class that a subset lacks
 
     def outputs(self, rows: np.ndarray | Design, exact: bool = True) -> Tensor:
         """Predict rows of the problem, or a design: shape (batch, outputs, rows), in the units of y.
@@ -231,6 +236,9 @@ class Models:
             outputs = outputs.double() * utility.problem.codec.scale + utility.centre
         if self.constants is not None:
             outputs[~self.solved] = self.constants[~self.solved, :, None].to(outputs.dtype)
+        if self.spare is not None:
+            spare = self.spare[:, :, None].to(outputs.dtype)
+            outputs.mul_(1 - spare.sum(1, keepdim=True)).add_(spare[:, -outputs.shape[1] :])
         return outputs
 
     def losses(self, rows: np.ndarray) -> np.ndarray:

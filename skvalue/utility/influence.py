@@ -36,8 +36,10 @@ def boosting_of(trees: Trees, n_classes: int) -> Boosting:
 
 def _score_slopes(outputs: np.ndarray, wanted: np.ndarray, is_smoothed: bool) -> np.ndarray:
     """Of the loss in each margin; or, for a score that counts right answers, of the chance of a wrong one."""
+    if not is_smoothed:
+        return np.asarray(outputs - wanted)
     right = 1 - np.abs(outputs - wanted)[..., 0, :] if wanted.shape[-2] == 1 else (outputs * wanted).sum(-2)
-    return (outputs - wanted) * (right[..., None, :] if is_smoothed else 1)
+    return np.asarray((outputs - wanted) * right[..., None, :])
 
 
 def tree_influence(

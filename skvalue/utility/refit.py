@@ -21,7 +21,7 @@ from skvalue.runtime.parallel import resilient_map
 from skvalue.runtime.quiet import quiet
 from skvalue.utility.base import Utility, score
 from skvalue.utility.influence import tree_influence
-from skvalue.utility.scoring import QUICK_SCORERS
+from skvalue.utility.scoring import LOG_SCORES, QUICK_SCORERS
 
 INFLUENCE_CELLS = 4_000_000  # rows times the fits that are asked for every row's influence
 
@@ -42,6 +42,7 @@ class Job:
     empty: np.ndarray
     size: int
     seed: int
+    spares: bool  # whether the classes that a subset lacks keep some probability
     influence: Callable[..., np.ndarray] | None = None  # of a fitted booster and the weights that it got
 
     def __sizeof__(self) -> int:
@@ -55,6 +56,14 @@ class Job:
             return Predictions.constant((self.classes == y[0]).astype(float), self.classes)
         return fit_weighted(clone(self.template), take(self.X, rows), y, self.weights[rows], self.classes, self.seed)
 
+    def spared(self, model: BaseEstimator, rows: np.ndarray) -> BaseEstimator:
+        if not (self.spares and len(rows)) or self.classes is None:
+            return model
+        spare = self.empty * ~np.isin(self.classes, self.y[rows]) / (len(rows) + 1)
+        if not spare.any():
+            return model
+        return Predictions(lambda X: model.predict_proba(X) * (1 - spare.sum()) + spare, self.classes)
+
     def score(self, rows: np.ndarray) -> float:
         return self.outcome(rows, False)[0]
 
@@ -62,10 +71,11 @@ class Job:
         """The score, and if it is asked for and can be had, each row's influence."""
         # Small subsets draw warnings about convergence and absent classes that say nothing about the user's data.
         with quiet():
-            result = score(self.scorer, model := self.model(rows), self.X_judges, self.y_judges, self.params)
-        if not (is_asked and self.influence and is_booster(model)) or len(getattr(bare(model), "classes_", ())) != len(
-            getattr(model, "classes_", ())
-        ):
+            model = self.model(rows)
+            result = score(self.scorer, self.spared(model, rows), self.X_judges, self.y_judges, self.params)
+        if not (is_asked and self.influence and is_booster(model)):
+            return result, None
+        if self.classes is not None and len(bare(model).classes_) < len(self.classes):
             return result, None
         return result, self.influence(model, weights=self.weights * (np.bincount(rows, minlength=len(self.y)) > 0))
 
@@ -103,8 +113,8 @@ class RefitUtility(Utility):
             train = problem.inputs.take(split.train), y, problem.weights[split.train]
             judges = problem.inputs.take(split.judges), y_judges, params
             size = 8 * (len(y) + len(y_judges)) * (problem.inputs.tables[0].shape[1] + 2)
-            classes, empty = problem.codec.classes, self.empty_output(split)
-            self.last = split, Job(self.template, self.scorer, *train, *judges, classes, empty, size, problem.seed)
+            rest = problem.codec.classes, self.empty_output(split), size, problem.seed, self.scoring in LOG_SCORES
+            self.last = split, Job(self.template, self.scorer, *train, *judges, *rest)
             if self.has_trees and self.influences is not None:
                 self.last[1].influence = self._influence(split)
         return self.last[1]

@@ -12,6 +12,7 @@ from torch import Tensor
 from skvalue._typing import Column, Scoring, Table
 
 RMSPE = "neg_root_mean_squared_percentage_error"
+LOG_SCORES = "neg_log_loss", "d2_log_loss_score"  # which one probability of zero would decide
 EPSILON = float(np.finfo(float).eps)
 
 # Outputs of shape (batch, outputs, rows), targets, and weights that sum to one give scores of shape (batch,).
