@@ -1,7 +1,7 @@
 """The only place that touches scikit-learn's private API."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
 
 import numpy as np
@@ -17,7 +17,7 @@ from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 from sklearn.utils._user_interface import _print_elapsed_time as print_elapsed_time
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
-from sklearn.utils.validation import _num_samples as num_samples
+from sklearn.utils.validation import _num_samples
 
 __all__ = [
     "BaseBagging",
@@ -37,6 +37,11 @@ __all__ = [
     "route_to_steps",
     "safe_indexing",
 ]
+
+
+def num_samples(X: object) -> int:
+    """The number of rows, also in a dict of inputs."""
+    return int(_num_samples(next(iter(X.values()), ()) if isinstance(X, Mapping) else X))
 
 
 def route_to_steps(pipeline: Pipeline, method: str, params: dict[str, object]) -> Bunch:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import torch
 
 Matrix: TypeAlias = np.ndarray | sparse.sparray | sparse.spmatrix
-Table: TypeAlias = Matrix | pd.DataFrame | pd.Series | Sequence  # a polars frame is one too
+Table: TypeAlias = Matrix | pd.DataFrame | pd.Series | Sequence | Mapping  # or a polars frame, or a torch Dataset
 Column: TypeAlias = np.ndarray | pd.Series | Sequence
 Params: TypeAlias = Mapping[str, object]
 Constraints: TypeAlias = dict[str, list[object] | str]  # of each parameter, as scikit-learn validates them

@@ -22,6 +22,7 @@ from skvalue.data import Problem, build_problem
 from skvalue.data.copies import first_rows
 from skvalue.data.features import as_table
 from skvalue.data.problem import FitData
+from skvalue.data.records import Records, is_records, labels_of, lazily
 from skvalue.data.rows import check_order, column, indexable, take
 from skvalue.data.targets import CLASSIFICATION, REGRESSION, read_target
 from skvalue.runtime.devices import reachable
@@ -52,6 +53,11 @@ def _default_auditor() -> "LabelAuditor":
     from skvalue.audit import LabelAuditor  # which is a valuator itself
 
     return LabelAuditor()
+
+
+def _countable(X: Table) -> Table:
+    """Return something whose columns scikit-learn can count, if it has any. It would count a Dataset's pair as two."""
+    return Records.of(X) if is_records(X) else X
 
 
 def _copies(problem: Problem) -> dict[str, np.ndarray]:
@@ -135,6 +141,10 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         """The task that the parameters imply, or "auto"."""
         return task_of(getattr(self, "estimator", None))
 
+    def _sketches(self) -> bool:
+        """Whether a network reads images and sequences in place of skvalue's own models."""
+        return False
+
     def set_params(self, **params: object) -> Self:
         """Set parameters. Setting one such as ``auditor__noise_rate`` turns ``auditor="auto"`` into an auditor."""
         if any(name.startswith("auditor__") for name in params) and params.get("auditor", self.auditor) == "auto":
@@ -172,7 +182,7 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
     def fit(
         self,
         X: Table,
-        y: Column,
+        y: Column | None = None,
         *,
         trusted: Column | None = None,
         X_val: Table | None = None,
@@ -189,9 +199,10 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         Parameters
         ----------
         X : array, sparse matrix, DataFrame or sequence of texts, of length n_samples
-            The training rows. Strings, categories, dates and missing values are welcome.
+            The training rows. Strings, categories, dates and missing values are welcome. For a network of your own, X
+            may also be a torch ``Dataset``, or a dict or ``SliceDict`` of inputs.
         y : array-like of shape (n_samples,)
-            Class labels or numeric targets.
+            Class labels or numeric targets. None takes them from a ``Dataset``.
         trusted : boolean array-like of shape (n_samples,), default=None
             Marks the rows whose labels are known to be right, or that come from the target domain.
         X_val, y_val : like X and y, default=None
@@ -233,19 +244,19 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
             yield
 
     @fit_context(prefer_skip_nested_validation=False)
-    def _fit(self, X: Table, y: Column, **data: Unpack[FitData]) -> Problem:
+    def _fit(self, X: Table, y: Column | None, **data: Unpack[FitData]) -> Problem:
         for name in ("probabilities", "votes") if self.auditor is None else ():
             if data.get(name) is not None:
                 raise ValueError(f"{name} are for the auditor, and auditor is None. Pass one, or leave them out.")
         task = self._task() if self.task == "auto" else self.task
-        problem = build_problem(X, y, task=task, cv=self.cv, seed=self._seed(), **data)
+        problem = build_problem(X, y, task=task, cv=self.cv, seed=self._seed(), sketch=self._sketches(), **data)
         self._begin(problem)
         problem, values = self._appraise(problem)
         self._conclude(problem, values)
         return problem
 
     def _begin(self, problem: Problem) -> None:
-        validate_data(self, problem.X, skip_check_array=True)
+        validate_data(self, _countable(problem.X), skip_check_array=True)
         self._check(problem)
         self._codec, self._fit_seed = problem.codec, problem.seed
 
@@ -254,6 +265,8 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
         self._index, self._y = problem.inputs.index, problem.y[: problem.n_rows]
         self._sources, self._votes = copy(problem.inputs.sources), problem.inputs.votes
         self.columns_, self._copies = problem.encoding.encoder.readings, _copies(problem)
+        if is_records(lazily(problem.X) if self._sketches() else problem.X):  # which have no columns
+            self.columns_ = self.columns_[:0]
         self._is_borrowed = None if problem.inputs.sources is None else _borrowed(problem)
         self.task_ = CLASSIFICATION if problem.n_classes else REGRESSION
         weighing, (top, ordinary) = self._weigh(problem, values), self._unvalued(values)
@@ -334,15 +347,17 @@ class BaseValuator(OneToOneFeatureMixin, TransformerMixin, Holder, ABC):
 
     def _checked(self, X: Table) -> Table:
         check_is_fitted(self, "values_")
-        X = X if hasattr(X, "shape") else indexable(X)
+        X = X if hasattr(X, "shape") or is_records(X) else indexable(X)
         if isinstance(X, np.ndarray) and X.ndim == 1:
             as_table(X)
-        return validate_data(self, X, skip_check_array=True, reset=False)
+        validate_data(self, _countable(X), skip_check_array=True, reset=False)
+        return X
 
-    def _read_new(self, X: Table, y: Column) -> tuple[Matrix | pd.DataFrame, np.ndarray]:
+    def _read_new(self, X: Table, y: Column | None) -> tuple[Matrix | pd.DataFrame, np.ndarray]:
         """Validate rows that come after ``fit``, and return them as a table and encoded targets."""
-        table = as_table(indexable(self._checked(X)))
-        return table, self._codec.encode(read_target(y, "y", num_samples(table)))
+        rows = indexable(self._checked(X))
+        table = as_table(lazily(rows) if self._sketches() else rows)
+        return table, self._codec.encode(read_target(labels_of(X, y), "y", num_samples(table)))
 
     def report(self, by: str | Column | None = None) -> pd.DataFrame:
         """Tabulate the valuation.

@@ -15,8 +15,9 @@ from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
 from torch import nn
 
 import skvalue as sv
-from skvalue.gradients import products
-from skvalue.gradients.products import Gradients, RowLoss
+from skvalue.adapters import feeds
+from skvalue.adapters.losses import RowLoss
+from skvalue.gradients.products import Gradients
 from skvalue.gradients.pursuit import fit_atoms, least_useful
 from skvalue.runtime.seeding import Seeded
 from skvalue.selection import refine
@@ -48,7 +49,7 @@ def row_gradients(module, X, y, parameters):
 @pytest.mark.parametrize("layers", ["last", "all"])
 @pytest.mark.parametrize(("reduction", "cells"), [("mean", 2**19), ("sum", 1)])
 def test_products_match_autograd(layers, reduction, cells, monkeypatch):
-    monkeypatch.setattr(products, "CHUNK_CELLS", cells)
+    monkeypatch.setattr(feeds, "CHUNK_CELLS", cells)
     module, X, y = convnet(), torch.randn(40, 1, 8, 8), torch.arange(40) % 3
     gradients = Gradients(module, RowLoss(nn.CrossEntropyLoss(reduction=reduction)), layers, X[:2])
     direction = gradients.direction(X, y)

@@ -4,40 +4,34 @@ The iterator notes which rows each batch holds, and hooks on the criterion weigh
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from copy import copy
 from functools import partial
 
 import numpy as np
 import skorch
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import Callback
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, Subset, default_collate
-from torch.utils.hooks import RemovableHandle
 
-from skvalue._typing import Device, Matrix, is_sparse
-
-Batch = tuple[Tensor, Tensor]
-Collate = Callable[[list[Batch]], Batch]
-
-
-def dense_tensor(rows: Matrix | Tensor, device: Device = "cpu") -> Tensor:
-    """A few rows of a network's input as a tensor."""
-    return torch.as_tensor(rows.toarray() if is_sparse(rows) else rows, device=device)
+from skvalue.adapters.feeds import Batch, Collate, Feed, Rows
+from skvalue.adapters.guests import Guest
+from skvalue.adapters.losses import Tensors, matched, row_by_row
 
 
 class Slices:
     """Shuffled batches with their rows, cut out of the arrays: several times faster than a DataLoader."""
 
-    def __init__(self, dataset: skorch.dataset.Dataset, batch_size: int, **_: object) -> None:
-        self.X, self.y, self.batch_size = dataset.X, dataset.y, batch_size
+    def __init__(self, X: Rows, feed: Feed, dataset: skorch.dataset.Dataset, batch_size: int, **_: object) -> None:
+        self.X, self.feed, self.y, self.batch_size = X, feed, dataset.y, batch_size
 
     def __len__(self) -> int:
         return -(-len(self.y) // self.batch_size)
 
     def __iter__(self) -> Iterator[tuple[Batch, np.ndarray]]:
         for rows in np.array_split(torch.randperm(len(self.y)).numpy(), len(self)):
-            yield (dense_tensor(self.X[rows]), dense_tensor(self.y[rows])), rows
+            yield (self.feed.cut(self.X[rows]), torch.as_tensor(self.y[rows])), rows
 
 
 class _WithRows(Dataset):
@@ -59,7 +53,7 @@ class _Noting:
     """Yields the batches of a loader, and tells a :class:`Weighting` the weights of each."""
 
     def __init__(self, weighting: "Weighting", loader: DataLoader | Slices, weights: np.ndarray) -> None:
-        self.weighting, self.loader, self.weights = weighting, loader, torch.tensor(weights, dtype=torch.float32)
+        self.weighting, self.loader, self.weights = weighting, loader, torch.tensor(weights)
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -75,77 +69,101 @@ class _Noting:
             yield batch
 
 
-class Weighting(Callback):
+class StandIn:
+    """Takes the place of one of a net's iterators, and is pickled as that iterator."""
+
+    def __init__(
+        self, weighting: "Weighting", own: Callable[..., DataLoader], slices: Callable[..., Slices] | None = None
+    ) -> None:
+        self.weighting, self.own, self.slices = weighting, own, slices
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object]]:
+        return copy, (self.own,)
+
+    def __call__(self, dataset: Dataset, collate_fn: Collate | None = None, **options: object) -> Iterable:
+        weighting, weights = self.weighting, self.weighting.weights_of(dataset)
+        if self.slices and weights is not None:
+            return _Noting(weighting, self.slices(dataset, **options), weights)
+        if weights is None or not weighting.is_uneven:
+            return self.own(dataset, **options, **({"collate_fn": collate_fn} if collate_fn else {}))
+        collate = partial(_collate, collate_fn or default_collate)
+        return _Noting(weighting, self.own(_WithRows(dataset), collate_fn=collate, **options), weights)
+
+
+class Weighting(Guest):
     """Weighs the rows of X. A later callback may change ``current``, the weights of the batch at hand."""
 
-    def __init__(self, X: Matrix, weights: np.ndarray) -> None:
-        self.X, self.weights = X, weights
+    def __init__(self, weights: np.ndarray) -> None:
+        self.weights, self.is_uneven, self.is_applied = weights, bool((weights != 1).any()), False
+        self.X: object = None
         self.current: Tensor | None = None
-        self.hooks: list[RemovableHandle] = []
-        self.is_uneven, self.n_epochs = bool((weights != 1).any()), 0
-        self.is_busy = self.is_applied = False
+        self.hooks = ExitStack()
 
     @staticmethod
     def of(net: NeuralNet) -> "Weighting":
         return next(callback for _, callback in net.callbacks_ if isinstance(callback, Weighting))
 
-    def _weights_of(self, dataset: Dataset) -> np.ndarray | None:
+    def scale(self, factors: Tensor) -> None:
+        """Multiply the weights of the batch at hand, and bring their mean back to one."""
+        weights = factors if self.current is None else factors * self.current.to(factors)
+        self.current = weights / weights.mean().clamp(min=1e-30)
+
+    def weights_of(self, dataset: Dataset) -> np.ndarray | None:
         """None for rows from elsewhere, such as a predefined validation set."""
         if isinstance(dataset, Subset):
-            weights = self._weights_of(dataset.dataset)
+            weights = self.weights_of(dataset.dataset)
             return None if weights is None else weights[dataset.indices]
         return self.weights if getattr(dataset, "X", None) is self.X else None
 
-    def batches(
-        self,
-        iterator: Callable[..., DataLoader | Slices],
-        dataset: Dataset,
-        collate_fn: Collate | None = None,
-        **options: object,
-    ) -> Iterable:
-        """Stand in for one of the net's iterators."""
-        weights = self._weights_of(dataset)
-        options |= {"collate_fn": collate_fn} if collate_fn else {}
-        if weights is None or (iterator is not Slices and not self.is_uneven):
-            return iterator(dataset, **options)
-        if iterator is not Slices:
-            dataset = _WithRows(dataset)
-            options["collate_fn"] = partial(_collate, collate_fn or default_collate)
-        return _Noting(self, iterator(dataset, **options), weights)
-
-    def _before(self, criterion: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    def _before(self, criterion: nn.Module, inputs: tuple[Tensors, ...]) -> tuple[Tensors, ...]:
         if self.current is not None and hasattr(criterion, "reduction"):
             self.reduction, criterion.reduction = criterion.reduction, "none"  # type: ignore[assignment]
-        outputs, y, *rest = inputs
-        is_flat = isinstance(outputs, Tensor) and y.is_floating_point() and y.numel() == outputs.numel()
-        return outputs, y.view(outputs.shape) if is_flat else y, *rest
+        if len(inputs) < 2 or not isinstance(inputs[1], Tensor):
+            return inputs
+        return *matched(criterion, inputs[0], inputs[1]), *inputs[2:]
 
-    def _after(self, criterion: nn.Module, inputs: tuple[Tensor, ...], losses: Tensor) -> Tensor:
-        if self.current is None or not hasattr(criterion, "reduction"):
+    def _row_by_row(
+        self, criterion: nn.Module, inputs: tuple[Tensors, Tensor], total: Tensor, weights: Tensor
+    ) -> Tensor:
+        """Weigh a criterion without a ``reduction``, if its result is the sum or the mean of its rows' own."""
+        losses = row_by_row(criterion, *inputs)
+        for share in (1 / len(losses), 1):
+            if not total.ndim and torch.isclose(losses.sum() * share, total, 1e-3, 1e-6):
+                self.is_applied = True
+                return losses @ weights.to(losses) * share
+        return total
+
+    def _after(self, criterion: nn.Module, inputs: tuple[Tensors, Tensor], losses: Tensor) -> Tensor:
+        if self.current is None:
             return losses
+        if not hasattr(criterion, "reduction"):
+            is_needed = len(inputs) == 2 and bool((self.current != 1).any())
+            self.is_applied = not is_needed and len(inputs) == 2
+            return self._row_by_row(criterion, inputs, losses, self.current) if is_needed else losses
         criterion.reduction, self.is_applied = self.reduction, losses.ndim > 0
         losses = losses * self.current.to(losses).view(-1, *[1] * (losses.ndim - 1)) if losses.ndim else losses
         if self.reduction == "none":
             return losses
         if self.reduction == "sum":
             return losses.sum()
-        # These two divide by the weights of the batch's classes, and not by its size.
-        by_class = criterion.weight if isinstance(criterion, nn.CrossEntropyLoss | nn.NLLLoss) else None
+        if self.reduction == "batchmean":
+            return losses.sum() / len(losses)
+        # On class codes these two divide by the weights of the batch's classes, and not by its size.
+        is_by_class = isinstance(criterion, nn.CrossEntropyLoss | nn.NLLLoss) and not inputs[1].is_floating_point()
+        by_class = criterion.weight if is_by_class else None
         return losses.mean() if by_class is None else losses.sum() / by_class[inputs[1]].sum()
 
     def on_batch_begin(self, net: NeuralNet, **kwargs: object) -> None:
-        self.is_busy, self.is_applied, criterion = True, False, net.criterion_
-        self.hooks = [criterion.register_forward_pre_hook(self._before), criterion.register_forward_hook(self._after)]
+        self.is_applied = False
+        self.hooks.enter_context(net.criterion_.register_forward_pre_hook(self._before))
+        self.hooks.enter_context(net.criterion_.register_forward_hook(self._after))
 
     def on_batch_end(self, net: NeuralNet, training: bool = False, **kwargs: object) -> None:
-        while self.hooks:
-            self.hooks.pop().remove()
-        if training and not self.is_applied and self.is_uneven:
+        self.hooks.close()
+        is_uneven = self.is_uneven if self.current is None else bool((self.current != 1).any())
+        if training and not self.is_applied and is_uneven:
             raise ValueError(
-                "The net cannot weight rows. It must train on the X that it is given, through a criterion with a "
-                "`reduction` attribute, as torch's have."
+                "The net cannot weight rows. It must train on the X that it is given, through a criterion that has a "
+                "`reduction` attribute, or that is the mean or the sum of a loss for each row."
             )
-        self.is_busy, self.current = False, None
-
-    def on_epoch_end(self, net: NeuralNet, **kwargs: object) -> None:
-        self.n_epochs += 1
+        self.current = None

@@ -8,7 +8,7 @@ from typing import Self
 from sklearn.base import BaseEstimator, clone
 
 from skvalue.adapters.kinds import check_learns, check_takes_rows, comes_from, holdings, is_net, parts, replaced
-from skvalue.adapters.nets import untrained
+from skvalue.adapters.nets import remembering, untrained
 from skvalue.adapters.splits import check_any_rows
 from skvalue.runtime.seeding import Seeded
 from skvalue.runtime.state import Versioned
@@ -17,12 +17,14 @@ from skvalue.runtime.state import Versioned
 class _Template:
     """Stands where ``clone`` would fail on CatBoost's lists, or keep the weights of a trained module."""
 
-    def __init__(self, estimator: BaseEstimator, seed: int) -> None:
+    def __init__(self, estimator: BaseEstimator, seed: int | None) -> None:
         self.estimator, self.seed = estimator, seed
 
     def __sklearn_clone__(self) -> BaseEstimator:
         if not is_net(self.estimator):
             return type(self.estimator)(**deepcopy(self.estimator.get_params()))
+        if self.seed is None:
+            return remembering(self.estimator)
         with Seeded(self.seed):
             return untrained(self.estimator)
 
@@ -35,14 +37,14 @@ def keep_splits(estimator: BaseEstimator) -> None:
 
 
 def template(estimator: BaseEstimator, seed: int | None = None) -> BaseEstimator:
-    """Return something of which ``clone`` makes untrained copies. Without a seed, nets are cloned as they are."""
+    """Return something of which ``clone`` makes untrained copies. Without a seed, a net's are reset later."""
 
     def is_special(part: BaseEstimator) -> bool:
-        return comes_from(part, "catboost") or (seed is not None and is_net(part))
+        return comes_from(part, "catboost") or is_net(part)
 
     keep_splits(estimator)
     if is_special(estimator):
-        return _Template(estimator, seed or 0)
+        return _Template(estimator, seed)
     if not any(map(is_special, parts(estimator))):
         return estimator
     shell = copy(estimator)

@@ -1,7 +1,7 @@
 """Telling what an estimator is, what it holds, and what it can take."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +16,11 @@ from skvalue._sklearn import BaseBagging, BaseSearchCV
 from skvalue._typing import Column
 from skvalue.data.targets import CLASSIFICATION, REGRESSION
 
+SAMPLERS = "iterator_train__sampler", "iterator_train__batch_sampler"
+CRITERIA = {  # torch's, which tell the task of skorch's base class
+    **dict.fromkeys(("CrossEntropyLoss", "NLLLoss", "BCELoss", "BCEWithLogitsLoss"), CLASSIFICATION),
+    **dict.fromkeys(("MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss"), REGRESSION),
+}
 SOFT_LEARNERS = (
     *(linear_model.LogisticRegression, linear_model.LinearRegression, linear_model.Ridge),
     *(ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor),
@@ -37,6 +42,12 @@ def is_net(estimator: object) -> bool:
     return comes_from(estimator, "skorch") and hasattr(estimator, "predict")
 
 
+def samplers_of(estimator: BaseEstimator) -> dict[str, Iterable]:
+    """The parameters of a net that draw its training rows by position."""
+    found = {name: getattr(estimator, name, None) for name in SAMPLERS} if is_net(estimator) else {}
+    return {name: sampler for name, sampler in found.items() if sampler is not None}
+
+
 def is_valuator(estimator: object) -> bool:
     return hasattr(estimator, "_corrections")
 
@@ -49,7 +60,10 @@ def task_of(estimator: object) -> str:
     """Return the task that an estimator is made for, or "auto"."""
     if not hasattr(estimator, "__sklearn_tags__"):
         return "auto"
-    return CLASSIFICATION if is_classifier(estimator) else REGRESSION if is_regressor(estimator) else "auto"
+    if is_classifier(estimator) or is_regressor(estimator):
+        return CLASSIFICATION if is_classifier(estimator) else REGRESSION
+    criterion = getattr(estimator, "criterion", None) if is_net(estimator) else None
+    return CRITERIA.get(getattr(criterion, "__name__", type(criterion).__name__), "auto")
 
 
 def estimators_in(value: object) -> Iterator[BaseEstimator]:

@@ -18,6 +18,7 @@ from skvalue.adapters.kinds import comes_from, is_net, members, weights_keyword
 from skvalue.adapters.lesson import Material
 from skvalue.adapters.members import Fit, fit_members
 from skvalue.adapters.nets import AnyDataNet
+from skvalue.adapters.samplers import sampler_follows
 from skvalue.adapters.splits import set_meanwhile, splits_by_group, splits_follow
 from skvalue.adapters.wrappers import Relabelled
 from skvalue.data.rows import indexable, take, take_params
@@ -28,6 +29,8 @@ def _fit(model: BaseEstimator, material: Material, params: dict[str, object], fi
     X, y, weights, is_routed = material.X, material.y, material.weights, get_config()["enable_metadata_routing"]
     with ExitStack() as changes:
         changes.enter_context(splits_follow(model, material.kept, material.n_given))
+        if isinstance(model, AnyDataNet):
+            changes.enter_context(sampler_follows(model.estimator, material.kept, material.n_given))
         takes_groups = isinstance(model, BaseSearchCV) or (is_routed and members(model))
         if "groups" in params and splits_by_group(model) and not takes_groups:
             # It would take them only with routing on, and then refuse weights that its scorer has not asked for.

@@ -6,46 +6,45 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from scipy import sparse
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
+from sklearn.utils import Tags
 from skorch import NeuralNet, NeuralNetBinaryClassifier, NeuralNetClassifier
 from skorch.callbacks import Callback
 
-from skvalue._typing import Column, Matrix
-from skvalue.adapters.batches import Slices, Weighting
+from skvalue._typing import Column, Table
+from skvalue.adapters.batches import Slices, StandIn, Weighting
+from skvalue.adapters.feeds import Feed, Rows, as_rows
+from skvalue.adapters.guests import Guest, Party, Usher, interruptible
+from skvalue.adapters.samplers import feasible_split
 from skvalue.adapters.splits import set_meanwhile
 from skvalue.adapters.wrappers import Wrapper
+from skvalue.runtime.numerics import autograd
 from skvalue.runtime.seeding import Seeded
+
+CLASSIFIERS = NeuralNetClassifier, NeuralNetBinaryClassifier
+WAS_TRAINED = "_skvalue_was_trained"  # set on the copy of a module, whose new net no longer shows it
 
 
 def perceptron(widths: list[int]) -> list[torch.nn.Module]:
     return [layer for pair in pairwise(widths) for layer in (torch.nn.Linear(*pair), torch.nn.ReLU())]
 
 
-def net_input(X: Matrix) -> Matrix:
-    """Return X in the dtype that torch modules expect. Token ids stay integers; pixels of one byte do not."""
-    if sparse.issparse(X):
-        return sparse.csr_matrix(X, dtype=np.float32)
-    X = np.asarray(X)
-    return np.require(X, X.dtype if X.dtype.kind == "i" else np.float32, ["C", "W"])
-
-
-def has_one_logit(estimator: BaseEstimator) -> bool:
-    return isinstance(estimator, NeuralNetBinaryClassifier)
-
-
-def net_targets(net: NeuralNet, y: np.ndarray) -> np.ndarray:
-    """Class codes as integers, except for a net with one output; numeric targets as float32."""
-    return y.astype(np.int64 if y.dtype.kind in "iu" and not has_one_logit(net) else np.float32)
+def remembering(net: NeuralNet) -> NeuralNet:
+    """Clone a net so that :func:`untrained` still knows if its module has been trained through it."""
+    twin = clone(net)
+    if net.initialized_ and isinstance(net.module, torch.nn.Module):
+        setattr(twin.module, WAS_TRAINED, True)
+    return twin
 
 
 def untrained(net: NeuralNet) -> NeuralNet:
     """Clone a net. A module instance that the caller has trained through it gets new weights, frozen layers apart."""
-    fresh = clone(net)
-    if isinstance(net.module, torch.nn.Module):
-        for layer in fresh.module.modules() if net.initialized_ else ():
-            if hasattr(layer, "reset_parameters") and all(p.requires_grad for p in layer.parameters(recurse=False)):
-                layer.reset_parameters()
+    fresh = remembering(net)
+    if isinstance(fresh.module, torch.nn.Module) and vars(fresh.module).pop(WAS_TRAINED, False):
+        for layer in fresh.module.modules():
+            reset = getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None))
+            if reset and all(p.requires_grad for p in layer.parameters(recurse=False)):
+                reset()
     return fresh
 
 
@@ -59,51 +58,39 @@ def to_cpu(net: NeuralNet) -> NeuralNet:
 
 def fit_net(
     net: NeuralNet,
-    X: Matrix,
+    X: Rows,
     y: np.ndarray,
     weights: np.ndarray | None,
     callbacks: Sequence[Callback] = (),
     in_slices: bool = False,
     **params: object,
-) -> None:
+) -> Feed:
     """Fit an unfitted skorch net in place, on class codes or numeric targets, with callbacks that it does not keep.
 
     ``in_slices`` cuts shuffled batches straight out of the arrays, in place of the net's own iterator.
     """
-    X = net_input(X)
-    X = _Dense(X) if sparse.issparse(X) else X
     # The weights' scale would act as a learning rate.
-    weighting = Weighting(X, np.ones(len(y)) if weights is None else weights / weights.mean())
-    own = net.callbacks if isinstance(net.callbacks, list) else []
+    weighting, party = Weighting(np.ones(len(y)) if weights is None else weights / weights.mean()), Party(callbacks)
+    own = net.callbacks if isinstance(net.callbacks, list | tuple) else []
     changes = {
-        "callbacks": [weighting, *own, *callbacks],
-        "iterator_train": partial(weighting.batches, Slices if in_slices else net.iterator_train),
+        "callbacks": [Usher(party, net.warm_start), weighting, *own, party],
         "verbose": net.verbose * (net.callbacks != "disable"),
-        "iterator_valid": partial(weighting.batches, net.iterator_valid),
+        "train_split": feasible_split(net, y),
+        "warm_start": True,
     }
-    with set_meanwhile(net, **changes):
-        net.fit(X, net_targets(net, y), **params)
-    net.callbacks_ = [pair for pair in net.callbacks_ if pair[1] not in (weighting, *callbacks)]
-    # skorch swallows an interrupt, as that is also how callbacks stop early, and returns a half-trained net.
-    if weighting.is_busy or (weighting.n_epochs < net.max_epochs and not own):
-        raise KeyboardInterrupt
-
-
-class _Dense:
-    """Hands out the rows of a sparse matrix one at a time, as dense vectors."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
-
-    def __len__(self) -> int:
-        return int(self.matrix.shape[0])
-
-    def __getitem__(self, rows: int | np.ndarray) -> np.ndarray:
-        return np.asarray(self.matrix[rows].toarray()).reshape(*np.shape(rows), -1)
+    with autograd(), set_meanwhile(net, **changes):
+        feed = Feed.of(net.initialize(), X)
+        slices = partial(Slices, X, feed.quickened(net.module_, X)) if in_slices else None
+        weighting.X = feed.rows(X)
+        train, valid = StandIn(weighting, net.iterator_train, slices), StandIn(weighting, net.iterator_valid)
+        with interruptible(), set_meanwhile(net, iterator_train=train, iterator_valid=valid):
+            net.fit(weighting.X, feed.targets(y), **params)
+    net.callbacks_ = [pair for pair in net.callbacks_ if not isinstance(pair[1], Guest)]
+    return feed
 
 
 class AnyDataNet(Wrapper):
-    """A skorch net that takes float64 input, vectors as targets, few rows and ``sample_weight``. It trains a copy."""
+    """A skorch net that takes any numbers, vectors as targets, few rows and ``sample_weight``. It trains a copy."""
 
     def __init__(self, estimator: NeuralNet, seed: int, n_classes: int) -> None:
         self.estimator, self.seed, self.n_classes = estimator, seed, n_classes
@@ -112,33 +99,49 @@ class AnyDataNet(Wrapper):
         with Seeded(self.seed):
             return untrained(self.estimator)
 
-    def fit(self, X: Matrix, y: Column, sample_weight: np.ndarray | None = None, **params: object) -> "AnyDataNet":
+    def fit(self, X: Table, y: Column, sample_weight: np.ndarray | None = None, **params: object) -> "AnyDataNet":
         y = np.asarray(y)
-        with Seeded(self.seed, self.estimator.device):
+        y = y if self._classifies else y.astype(float)
+        with autograd(), Seeded(self.seed, self.estimator.device):
             self.estimator = untrained(self.estimator)
-            is_classifier = isinstance(self.estimator, NeuralNetClassifier | NeuralNetBinaryClassifier)
-            if (np.bincount(y)[y].min() if is_classifier else len(y)) < 5:  # too few for skorch's five-fold split
-                self.estimator.train_split = None
-            fit_net(self.estimator, X, y if is_classifier else y.astype(float), sample_weight, (), False, **params)
+            self.feed = fit_net(self.estimator, as_rows(X), y, sample_weight, (), False, **params)
         return self
 
-    def _forward(self, X: Matrix) -> np.ndarray:
-        X = net_input(X)
+    def _forward(self, X: Table) -> np.ndarray:
         with Seeded(self.seed):  # a DataLoader draws from the global generator even when it does not shuffle
-            return np.asarray(self.estimator.predict_proba(_Dense(X) if sparse.issparse(X) else X))
+            return np.asarray(self.estimator.predict_proba(self.feed.rows(as_rows(X))))
+
+    def _probabilities(self, X: Table) -> np.ndarray:
+        """skorch's base class leaves log probabilities, or the second class's alone, as the module gives them."""
+        outputs = self._forward(X)
+        if isinstance(self.estimator.criterion_, torch.nn.NLLLoss) and not isinstance(self.estimator, CLASSIFIERS):
+            return np.asarray(np.exp(outputs))
+        outputs = outputs.reshape(len(outputs), -1)
+        return np.c_[1 - outputs, outputs] if outputs.shape[1] == 1 else outputs
 
     @property
-    def predict_proba(self) -> Callable[[Matrix], np.ndarray]:
-        if not isinstance(self.estimator, NeuralNetClassifier | NeuralNetBinaryClassifier):
+    def _classifies(self) -> bool:
+        return bool(self.n_classes) or isinstance(self.estimator, CLASSIFIERS)
+
+    @property
+    def predict_proba(self) -> Callable[[Table], np.ndarray]:
+        if not self._classifies:
             raise AttributeError("A regression net has no predict_proba.")
-        return self._forward
+        return self._probabilities
 
     @property
     def classes_(self) -> np.ndarray:
-        return np.asarray(self.estimator.classes_)
+        return np.arange(self.n_classes) if self.n_classes else np.asarray(self.estimator.classes_)
 
-    def predict(self, X: Matrix) -> np.ndarray:
-        outputs = self._forward(X)
+    def predict(self, X: Table) -> np.ndarray:
+        if not self._classifies:
+            return self._forward(X).ravel()
+        outputs = self._probabilities(X)
         if isinstance(self.estimator, NeuralNetBinaryClassifier):
             return (outputs[:, 1] > self.estimator.threshold).astype(int)
-        return outputs[:, : self.n_classes].argmax(axis=1) if hasattr(self, "predict_proba") else outputs.ravel()
+        return np.asarray(outputs[:, : self.n_classes or None].argmax(axis=1))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "classifier" if self._classifies else "regressor"
+        return tags

@@ -9,7 +9,7 @@ from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skvalue._sklearn import BaseSearchCV
-from skvalue.adapters.kinds import parts
+from skvalue.adapters.kinds import parts, samplers_of
 
 
 @contextmanager
@@ -28,11 +28,17 @@ def _names_rows(estimator: BaseEstimator) -> bool:
 
 
 def check_any_rows(estimator: BaseEstimator) -> None:
-    for part in filter(_names_rows, parts(estimator)):
-        raise ValueError(
-            f"The cv of {type(part).__name__} names rows by position, and skvalue fits it to ever different subsets. "
-            "Give it a number of folds, or a splitter such as KFold."
-        )
+    for part in parts(estimator):
+        if _names_rows(part):
+            raise ValueError(
+                f"The cv of {type(part).__name__} names rows by position, and skvalue fits it to ever different "
+                "subsets. Give it a number of folds, or a splitter such as KFold."
+            )
+        if samplers_of(part):
+            raise ValueError(
+                "The net's sampler names rows by position, and skvalue fits it to ever different subsets. Weight the "
+                "classes in its criterion, or let an iterator_train of your own make the sampler."
+            )
 
 
 @contextmanager

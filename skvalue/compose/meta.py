@@ -23,6 +23,7 @@ from skvalue.adapters.steps import Step, is_open, steps_of
 from skvalue.adapters.wrappers import unwrapped
 from skvalue.base import BaseValuator
 from skvalue.compose.export import exported
+from skvalue.data.records import labels_of
 from skvalue.data.rows import indexable
 from skvalue.data.targets import CLASSIFICATION, REGRESSION
 from skvalue.dvrl import DVRLWeighter
@@ -51,7 +52,7 @@ class _Valued(MetaEstimatorMixin, Holder):
         return default_estimator(self._task, n_rows) if self.estimator is None else self.estimator
 
     @fit_context(prefer_skip_nested_validation=False)
-    def fit(self, X: Table, y: Column, sample_weight: Column | None = None, **params: object) -> Self:
+    def fit(self, X: Table, y: Column | None = None, sample_weight: Column | None = None, **params: object) -> Self:
         """Value the rows, and fit the estimator to them with their weights.
 
         Parameters
@@ -76,7 +77,11 @@ class _Valued(MetaEstimatorMixin, Holder):
         kind = get_tags(self.estimator).estimator_type if hasattr(self.estimator, "__sklearn_tags__") else None
         if kind is not None and task_of(self.estimator) != self._task:
             raise ValueError(f"{type(self).__name__} is for {self._task}, and {type(self.estimator).__name__} is not.")
-        X, params = indexable(X), {name: value for name, value in params.items() if value is not None}
+        y, X, params = (
+            labels_of(X, y),
+            indexable(X),
+            {name: value for name, value in params.items() if value is not None},
+        )
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params)
             ours, theirs = dict(routed.valuator.fit), dict(routed.estimator.fit)

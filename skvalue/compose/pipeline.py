@@ -20,6 +20,7 @@ from skvalue.adapters.kinds import is_skipped, is_valuator, weights_keyword
 from skvalue.adapters.steps import Step, paths, steps_of
 from skvalue.compose.export import exported
 from skvalue.compose.meta import VALUATOR_DATA, VALUATOR_PARAMS, _Valued
+from skvalue.data.records import labels_of
 
 
 class Pipeline(Holder, pipeline.Pipeline):
@@ -127,7 +128,7 @@ class Pipeline(Holder, pipeline.Pipeline):
             self._is_half_fitted = False
             return super().fit(X, y, **params)
         with self._fitting(params, "fit") as steps:
-            Walk(steps, X, y).fit()
+            Walk(steps, X, labels_of(X, y)).fit()
         return self
 
     @available_if(

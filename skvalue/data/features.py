@@ -12,6 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 from skvalue._sklearn import num_samples
 from skvalue._typing import Matrix, Table, is_sparse
 from skvalue.data.columns import IDENTIFIER, Column, stored_kind
+from skvalue.data.records import Records, is_records
 from skvalue.data.rows import as_pandas, is_polars, sample, take
 from skvalue.data.scales import Scale, row_numbers
 
@@ -22,7 +23,12 @@ MAX_DENSE_WIDTH = 512  # wider tables are embedded in their leading directions
 
 
 def as_table(X: Table, name: str = "X") -> Matrix | pd.DataFrame:
-    """Return X as a CSR matrix, a 2-D numeric array or a pandas frame, and refuse what has no numeric view."""
+    """Return X as a CSR matrix, a 2-D numeric array or a pandas frame, and refuse what has no numeric view.
+
+    Of a Dataset or a dict of inputs, return a sketch.
+    """
+    if is_records(X):
+        X = Records.of(X).sketch()
     if is_polars(X):
         X = as_pandas(X) if hasattr(X, "columns") else X.to_numpy()
     if isinstance(X, Sequence):

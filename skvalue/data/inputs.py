@@ -11,6 +11,7 @@ from scipy import sparse
 from skvalue._typing import Matrix, Params, Table
 from skvalue.data.columns import Column, stored_kind
 from skvalue.data.features import as_numbers, stack
+from skvalue.data.records import is_records
 from skvalue.data.rows import join, take
 from skvalue.data.votes import Votes
 
@@ -30,18 +31,17 @@ class Inputs:
     probabilities: np.ndarray | None  # held-out predictions made elsewhere; NaN for the rows of X_val
     score_params: Params
 
-    @cached_property
-    def arrays(self) -> Matrix | None:
-        """The rows in their own shape, if they are numeric and complete."""
-        blocks = [numbers for numbers in map(as_numbers, self.tables) if numbers is not None]
-        if len(blocks) < len(self.tables):
-            return None
-        return stack(blocks).reshape(-1, *np.shape(self.X)[1:]) if getattr(self.X, "ndim", 2) > 2 else stack(blocks)
-
     @property
+    def is_complete(self) -> bool:
+        """Whether the rows hold numbers only, and none is missing."""
+        return all(as_numbers(table) is not None for table in self.tables)
+
+    @cached_property
     def numbers(self) -> Matrix | None:
-        """The same if they are a matrix."""
-        return self.arrays if getattr(self.X, "ndim", 2) == 2 else None
+        """The rows, if they are a complete matrix of numbers."""
+        if is_records(self.X) or getattr(self.X, "ndim", 2) != 2 or not self.is_complete:
+            return None
+        return stack(list(map(as_numbers, self.tables)))
 
     def take(self, rows: np.ndarray) -> Table:
         """Return some rows in their container. Positions in X must come before those in ``X_val``."""

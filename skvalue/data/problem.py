@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from skvalue._sklearn import num_samples
-from skvalue._typing import CV, Column, Params, Table
+from skvalue._typing import CV, Column, Matrix, Params, Table
 from skvalue.data.audit import Audit
 from skvalue.data.encoding import Encoding
 from skvalue.data.features import as_table
 from skvalue.data.folds import Folds, Split, linked_rows, read_cv
 from skvalue.data.inputs import Inputs, check_alike
+from skvalue.data.records import is_records, labels_of, lazily
 from skvalue.data.rows import (
     check_mask,
     check_order,
@@ -156,7 +157,7 @@ class FitData(TypedDict, total=False):
 
 def build_problem(
     X: Table,
-    y: Column,
+    y: Column | None,
     *,
     task: str = "auto",
     trusted: Column | None = None,
@@ -171,10 +172,19 @@ def build_problem(
     cv: CV = None,
     seed: int = 0,
     codec: TargetCodec | None = None,
+    sketch: bool = False,
 ) -> Problem:
-    """Validate the arguments of ``fit``. A ``codec`` from an earlier fit allows only its own classes."""
-    X = indexable(X)
-    tables = [as_table(X)]
+    """Validate the arguments of ``fit``. A ``codec`` from an earlier fit allows only its own classes.
+
+    With ``sketch``, images and sequences are not copied: skvalue's own models see as little of them as of a Dataset.
+    """
+
+    def read(rows: Table, name: str) -> Matrix | pd.DataFrame:
+        return as_table(lazily(rows) if sketch else rows, name)
+
+    y, y_val, X = labels_of(X, y), labels_of(X_val, y_val), indexable(X)
+    X_val = None if X_val is None else indexable(X_val)
+    tables = [read(X, "X")] + ([] if X_val is None else [read(X_val, "X_val")])
     n_rows = num_samples(X)
     targets = read_target(y, "y", n_rows)
     weights = check_weights(sample_weight, n_rows)
@@ -184,8 +194,8 @@ def build_problem(
     per_row = {"trusted": trusted, "sample_weight": sample_weight, "groups": groups, "sources": sources, "votes": votes}
     check_order(X, y, {**per_row, "probabilities": probabilities, **({} if X_val is not None else score_params or {})})
     if X_val is not None:
-        X_val = indexable(X_val)
-        tables.append(as_table(X_val, "X_val"))
+        if is_records(lazily(X) if sketch else X) != is_records(lazily(X_val) if sketch else X_val):
+            raise ValueError("Only one of X and X_val is a Dataset or a dict of inputs. Pass both in the same form.")
         check_alike(*tables)
         held = read_target(y_val, "y_val", num_samples(X_val))
         if (held.dtype.kind in "biuf") != (targets.dtype.kind in "biuf"):

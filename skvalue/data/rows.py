@@ -1,5 +1,6 @@
-"""Row operations on arrays, sparse matrices, pandas and polars frames, and lists."""
+"""Row operations on arrays, sparse matrices, pandas and polars frames, lists, dicts of inputs and Datasets."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import sparse
 
 from skvalue._sklearn import num_samples, safe_indexing
 from skvalue._typing import Column, Params, Table, is_sparse
+from skvalue.data.records import Records, as_arrays, is_records
 
 if TYPE_CHECKING:
     import polars
@@ -31,6 +33,8 @@ def indexable(X: Table) -> Table:
     """Return X in a form whose rows can be selected, without a copy where it already is."""
     if is_sparse(X):
         return X.tocsr()
+    if is_records(X):
+        return as_arrays(X) if isinstance(X, Mapping) else Records.of(X)
     if isinstance(X, list | pd.DataFrame | pd.Series) or is_polars(X):
         return X
     return np.asarray(X)
@@ -38,7 +42,9 @@ def indexable(X: Table) -> Table:
 
 def take(X: Table, rows: np.ndarray) -> Table:
     """Select rows by position, keeping the container."""
-    return X[rows] if isinstance(X, np.ndarray) else safe_indexing(X, rows)
+    if isinstance(X, Mapping):
+        return type(X)(**{name: part[rows] for name, part in X.items()})
+    return X[rows] if isinstance(X, np.ndarray | Records) else safe_indexing(X, rows)
 
 
 def sample(rows: np.ndarray, size: int, seed: int) -> np.ndarray:
@@ -48,6 +54,8 @@ def sample(rows: np.ndarray, size: int, seed: int) -> np.ndarray:
 
 def join(top: Table, bottom: Table) -> Table:
     """Stack two tables in the container of the first."""
+    if is_records(top) or is_records(bottom):
+        return Records.of(top, bottom)
     if sparse.issparse(top):
         return sparse.vstack([top, sparse.csr_array(bottom)], format="csr")
     if isinstance(top, pd.DataFrame | pd.Series):

@@ -6,6 +6,7 @@ import pandas as pd
 from skvalue._typing import Matrix, Table
 from skvalue.data import Problem
 from skvalue.data.features import fingerprints
+from skvalue.data.rows import indexable
 from skvalue.evidence.inquiry import Inquiry
 from skvalue.evidence.views import NewRows
 
@@ -36,6 +37,8 @@ class Flagger:
         self.recall = Recall(problem, problem.audit.flagged[problem.pool])
         self.highest = problem.audit.log_odds[problem.audit.flagged].max(initial=-np.inf)
 
-    def __call__(self, X: Table, y: np.ndarray) -> np.ndarray:
-        new = NewRows.of(X, self.encoder)
-        return self.recall(new.features, y, self.labels.judge_new(new, y).log_odds <= self.highest)
+    def __call__(self, X: Table, table: Matrix | pd.DataFrame, y: np.ndarray, seen: np.ndarray | None) -> np.ndarray:
+        """``seen`` holds a network's features, if the audit was made on those."""
+        features = self.encoder.transform(table)
+        new = NewRows(indexable(X), *((features, self.encoder.embed(features)) if seen is None else (seen, seen)))
+        return self.recall(features, y, self.labels.judge_new(new, y).log_odds <= self.highest)

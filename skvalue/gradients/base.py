@@ -1,28 +1,35 @@
 """What the gradient methods share: one training run, its checkpoints, and panels of judges."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
+from skorch import NeuralNet
 from skorch.callbacks import Callback
+from torch import Tensor
 
 from skvalue._sklearn import StrOptions
-from skvalue._typing import Column, Constraints, Matrix, Table
+from skvalue._typing import Column, Constraints, Table
+from skvalue.adapters.feeds import Feed, Rows
+from skvalue.adapters.kinds import samplers_of, task_of
+from skvalue.adapters.losses import RowLoss
 from skvalue.adapters.nets import to_cpu
+from skvalue.adapters.samplers import sampler_follows
 from skvalue.adapters.trees import is_booster
 from skvalue.base import COUNT, POSITIVE, BaseValuator
 from skvalue.data import Problem
 from skvalue.data.rows import row_index
 from skvalue.gradients.boosted import TreeMeter, check_booster
-from skvalue.gradients.callback import CheckpointSelector, row_loss
+from skvalue.gradients.callback import CheckpointSelector, selector_of
 from skvalue.gradients.course import Course, Panels, Perturbation, Roles
 from skvalue.gradients.meters import Meter
-from skvalue.gradients.networks import make_net, train
+from skvalue.gradients.networks import Network, check_network, make_net, thawed, train
 from skvalue.gradients.objectives import Judges, Objective, read_mix, sensitive_groups
-from skvalue.gradients.reader import NOT_NUMBERS, Network, Reader
+from skvalue.gradients.reader import NOT_NUMBERS, Reader
 from skvalue.gradients.trajectory import Trajectory
 from skvalue.runtime.numerics import numerics
 from skvalue.runtime.seeding import Seeded
@@ -33,9 +40,9 @@ EXPLAINED_CELLS = 2**24  # training rows times explained rows held at once
 class GradientValuator(BaseValuator):
     """Base class of the methods that value rows by their gradients along one training run.
 
-    A subclass implements ``_value``, from three parts. ``_course`` lays the problem out for a network. ``_train``
-    trains one and returns its weighted checkpoints. ``_read_off`` values the pool with a ``Meter`` of those, and keeps
-    that for :meth:`value_samples` and :meth:`explain`. For boosted trees, ``_read_trees`` stands for all three.
+    A subclass may change two steps. ``_run`` trains a network through ``_train``, and returns weighted checkpoints.
+    ``_meter_for`` says how values are read off those; it is kept for :meth:`value_samples` and :meth:`explain`. Boosted
+    trees take the place of both in ``_value``.
     """
 
     _parameter_constraints: ClassVar[Constraints] = {
@@ -53,17 +60,32 @@ class GradientValuator(BaseValuator):
     layers: str
     max_iter: int | None
     verbose: int
-    _takes_trees = False
+    n_checkpoints: int
+    _takes_trees = _takes_trained = False
     _trees: TreeMeter | None = None
+
+    def _task(self) -> str:
+        return task_of(thawed(self.estimator))
+
+    def _sketches(self) -> bool:
+        return self.estimator is not None and not self._has_trees()
 
     def _check(self, problem: Problem) -> None:
         if self._has_trees():
             check_booster(self.estimator, problem, self.objective)
-        else:
-            super()._check(problem)
+        elif self.estimator is not None:
+            self._check_estimator()
             self._check_rows(problem)
         if "fairness" in read_mix(self.objective):
             sensitive_groups(problem.params_for(problem.splits[-1].judges))
+
+    def _check_estimator(self) -> None:
+        check_network(self.estimator)
+        if isinstance(self.estimator, FrozenEstimator) and not self._takes_trained:
+            raise ValueError(
+                f"{type(self).__name__} steers a network's training, so it cannot take a FrozenEstimator. Pass the "
+                "net itself, or use TracIn, InfluenceFunction or CheckSelSubsampler."
+            )
 
     def _has_trees(self) -> bool:
         return self._takes_trees and is_booster(self.estimator)
@@ -75,53 +97,120 @@ class GradientValuator(BaseValuator):
         self.n_fits_ = int(not isinstance(self.estimator, FrozenEstimator))
         return self._trees
 
+    def _tree_form(self) -> dict[str, bool]:
+        """The settings of the ``TreeMeter``."""
+        return {}
+
+    def _value(self, problem: Problem) -> np.ndarray:
+        meter = self._read_trees(problem, panels := Panels(problem), **self._tree_form())
+        return meter.value_pool(problem, panels, self.objective)
+
     def _check_rows(self, problem: Problem) -> None:
-        if self.estimator is not None and problem.inputs.arrays is None:
+        if self.estimator is not None and not problem.inputs.is_complete:
             raise ValueError(NOT_NUMBERS)
 
+    def _appraise(self, problem: Problem) -> tuple[Problem, np.ndarray]:
+        """Opaque rows are audited as the network sees them, and so after its training."""
+        if self._has_trees():
+            return super()._appraise(problem)
+        self._reader, self._trees = Reader.of(problem, self.estimator), None
+        problem = problem if self._reader.is_opaque else self._audited(problem)
+        roles = Roles(course := self._course(problem))
+        trajectory = self._run(course, roles)
+        if self._reader.is_opaque:
+            problem = self._audited(self._seen(course, trajectory))
+        return problem, self._read_off(course, self._meter_for(problem, trajectory, roles), roles)
+
     def _course(self, problem: Problem) -> Course:
-        return Course(problem, Reader.of(problem, self.estimator), self.objective, self.perturbation)
+        return Course(problem, self._reader, self.objective, self.perturbation)
+
+    def _seen(self, course: Course, trajectory: Trajectory) -> Problem:
+        return course.problem.seen_through(trajectory.features(self._device(), course.X, course.y))
+
+    def _run(self, course: Course, roles: Roles) -> Trajectory:
+        return self._train(course, roles.train, self._evenly(course, roles.panels[0], self.n_checkpoints))
+
+    def _meter_for(self, problem: Problem, trajectory: Trajectory, roles: Roles) -> Meter:
+        return Meter(trajectory)
 
     def _train(
         self, course: Course, rows: np.ndarray, selector: CheckpointSelector, *callbacks: Callback, run: int = 0
     ) -> Trajectory:
         """Train on some rows. The checkpoints that ``selector`` keeps are weighted by their learning rates."""
+        if isinstance(self.estimator, FrozenEstimator):
+            return self._take_trained(course)
         problem, X, y = course.problem, course.X, course.y
         with Seeded(problem.seed + run, self._device()):
             net = make_net(self.estimator, X, len(rows), problem.n_classes, self.max_iter, self._device())
-            train(net, X[rows], y[rows], problem.weights[rows], [selector, *callbacks], self.verbose)
+            rows = np.sort(rows) if samplers_of(net) or hasattr(net, "iterator_train__shuffle") else rows
+            with sampler_follows(net, rows, problem.n_rows):
+                train(net, X[rows], y[rows], problem.weights[rows], [selector, *callbacks], self.verbose)
         self.net_, self.n_iter_, self.n_fits_ = to_cpu(net), len(net.history), run + 1
+        return self._follow(course, selector)
+
+    def _take_trained(self, course: Course) -> Trajectory:
+        """The checkpoints are those of a ``CheckpointSelector`` among the net's callbacks, or else its final state."""
+        net = thawed(self.estimator)
+        if not isinstance(net, NeuralNet):
+            with Seeded(0):
+                net = make_net(net, course.X, len(course.y), course.problem.n_classes, None, "cpu").initialize()
+        self.net_, self.n_iter_, self.n_fits_ = net, len(net.history), 0
+        return self._follow(course, selector_of(net))
+
+    def _follow(self, course: Course, selector: CheckpointSelector | None) -> Trajectory:
+        net = self.net_
+        trajectory = Trajectory.of(net.module_, RowLoss.of(net), self.layers, course.X, Feed.of(net, course.X))
+        if course.problem.n_classes and course.y.max() >= max(trajectory.gradients.last.out_features, 2):
+            raise ValueError(f"The network has no output for class number {course.y.max()}. Number them from 0.")
+        if selector is None:
+            self.checkpoints_, self.checkpoint_weights_ = [], trajectory.weights
+            return trajectory
         self.checkpoints_, self.loss_curve_ = selector.checkpoints_, selector.loss_curve_
-        self.checkpoint_weights_ = np.array([checkpoint.learning_rate for checkpoint in self.checkpoints_])
-        states = [checkpoint.state for checkpoint in self.checkpoints_]
-        return Trajectory.of(net.module_, row_loss(net), self.layers, X[:2], states, self.checkpoint_weights_)
+        self.checkpoint_weights_ = self._weights_of(selector)
+        states, fall = (
+            [checkpoint.state for checkpoint in self.checkpoints_],
+            self.loss_curve_.iloc[0] - self.loss_curve_,
+        )
+        progress = fall[[checkpoint.step for checkpoint in self.checkpoints_]].to_numpy() / (fall.max() or np.inf)
+        return replace(
+            trajectory,
+            states=states,
+            weights=self.checkpoint_weights_,
+            stages=tuple(zip(states, progress, strict=True)),
+        )
+
+    def _weights_of(self, selector: CheckpointSelector) -> np.ndarray:
+        return np.array([checkpoint.learning_rate for checkpoint in selector.checkpoints_])
 
     def _evenly(self, course: Course, judges: Judges, n_checkpoints: int) -> CheckpointSelector:
         return CheckpointSelector(*course.watched(judges), n_checkpoints, rule="even", layers=self.layers)
 
-    def _read_off(self, course: Course, meter: Meter, roles: Roles | None) -> np.ndarray:
-        """Return the values of the pool. A meter that needs no judges has no ``roles``."""
-        pool, directions = course.problem.pool, meter.directions(roles.panels, self._device()) if roles else []
-        self._reader, self._rows, self._positions, self._trees = (
-            course.reader,
-            (course.X[pool], course.y[pool]),
-            pool,
-            None,
-        )
+    def _read_off(self, course: Course, meter: Meter, roles: Roles) -> np.ndarray:
+        """Return the values of the pool."""
+        pool, directions = course.problem.pool, meter.directions(roles.panels, self._device())
+        self._rows, self._positions = (course.X[pool], course.y[pool]), pool
         self._aim = [direction[:1] for direction in directions]
         self._meter, values = meter.calibrate(*self._rows, directions, self._device())
-        return values[np.arange(len(pool)), np.minimum(roles.panel_of if roles else 0, values.shape[1] - 1)]
+        return values[np.arange(len(pool)), np.minimum(roles.panel_of, values.shape[1] - 1)]
 
-    def _new_course(self, problem: Problem) -> Course:
-        """Lay out another problem for the network that ``fit`` has trained."""
+    def _new_course(self, problem: Problem) -> tuple[Course, Problem]:
+        """Lay out another problem for the network that ``fit`` has trained, and audit it."""
         self._check_rows(problem)
-        return Course(self._reader.in_own_terms(problem), self._reader, self.objective, self.perturbation)
+        course = self._course(self._reader.in_own_terms(problem))
+        if self._reader.is_opaque:
+            return course, self._consult(self._seen(course, self._meter.trajectory))[1]
+        return course, course.problem.with_audit(self._consult(problem)[1].audit)
 
-    def _read_rows(self, X: Table, y: Column) -> tuple[Matrix, np.ndarray]:
+    def _aim_at(self, course: Course) -> list[Tensor]:
+        """The directions of a new problem's own judges, or else those of ``fit``."""
+        reference = course.problem.reference
+        return self._meter.directions([course.panel(reference)], self._device()) if len(reference) else self._aim
+
+    def _read_rows(self, X: Table, y: Column | None) -> tuple[Rows, np.ndarray]:
         codes = self._read_new(X, y)[1]
         return self._reader.inputs(X), self._reader.targets(codes)
 
-    def value_samples(self, X: Matrix, y: Column) -> np.ndarray:
+    def value_samples(self, X: Table, y: Column | None = None) -> np.ndarray:
         """Value rows from the stored checkpoints, against the judges of ``fit``.
 
         Parameters
@@ -142,7 +231,7 @@ class GradientValuator(BaseValuator):
         with numerics():
             return self._meter.measure(*rows, self._aim, self._device())[:, 0]
 
-    def _influences(self, X: Table, y: Column) -> Iterator[np.ndarray]:
+    def _influences(self, X: Table, y: Column | None) -> Iterator[np.ndarray]:
         """For each given row, how much each row of the pool lowers its loss."""
         if self._trees is not None:
             yield from (found[: len(self._positions)] for found in self._trees.influences(X, self._read_new(X, y)[1]))
@@ -156,7 +245,7 @@ class GradientValuator(BaseValuator):
                 table = self._meter.trajectory.products(self._device(), *self._rows, directions)
             yield from table.T
 
-    def explain(self, X: Matrix, y: Column, n_rows: int = 5) -> pd.DataFrame:
+    def explain(self, X: Table, y: Column | None = None, n_rows: int = 5) -> pd.DataFrame:
         """Name the training rows that most helped and most hurt the prediction of each given row.
 
         Parameters

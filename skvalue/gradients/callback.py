@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
-from skorch import NeuralNet, NeuralNetClassifier
+from skorch import NeuralNet
 from skorch.callbacks import Callback
+from skorch.dataset import unpack_data
 from torch import Tensor
 
-from skvalue._typing import Column, Matrix, Table
-from skvalue.adapters.batches import Batch
-from skvalue.adapters.nets import net_input, net_targets
-from skvalue.gradients.products import Gradients, RowLoss
+from skvalue._typing import Column, Table
+from skvalue.adapters.feeds import Batch, Feed, Rows, as_rows, moved
+from skvalue.adapters.losses import RowLoss
+from skvalue.data.records import labels_of
+from skvalue.gradients.products import Gradients, Loaded
 from skvalue.gradients.pursuit import fit_atoms, least_useful, published_eviction
 from skvalue.runtime.state import Versioned
 
@@ -26,13 +27,12 @@ class Checkpoint(NamedTuple):
     step: int
     learning_rate: float
     state: dict[str, Tensor]
-    batch: tuple[Tensor, Tensor]
+    batch: Batch
 
 
-def row_loss(net: NeuralNet) -> RowLoss:
-    return RowLoss(
-        net.criterion_, isinstance(net, NeuralNetClassifier) and isinstance(net.criterion_, torch.nn.NLLLoss)
-    )
+def live_gradients(net: NeuralNet, layers: str, X: Rows) -> Gradients:
+    """Those of a net in training, for rows like X."""
+    return Gradients(net.module_, RowLoss.of(net), layers, X[:2], Feed.of(net, X).quickened(net.module_, X))
 
 
 class CheckpointSelector(Versioned, Callback):
@@ -40,11 +40,15 @@ class CheckpointSelector(Versioned, Callback):
 
     At each candidate step, the product of the batch's gradient with each validation row's gradient is an atom. The
     callback holds ``n_checkpoints`` atoms with their module states and never more, and leaves training as it is.
+    Pass the trained net in a ``FrozenEstimator`` to :class:`CheckSelSubsampler` or :class:`TracIn`, and they value the
+    rows at these checkpoints.
 
     Parameters
     ----------
-    X_val, y_val : arrays
-        Validation rows as the module takes them. Use many more than ``n_checkpoints``.
+    X_val : array, dict of inputs or Dataset
+        Validation rows as the net takes them. Use many more than ``n_checkpoints``; they are held in memory.
+    y_val : array, default=None
+        Their classes by number, or their targets. None takes them from a ``Dataset``.
     n_checkpoints : int, default=10
         How many steps to keep.
     rule : {"residual", "published", "even"}, default="residual"
@@ -85,7 +89,7 @@ class CheckpointSelector(Versioned, Callback):
     def __init__(
         self,
         X_val: Table,
-        y_val: Column,
+        y_val: Column | None = None,
         n_checkpoints: int = 10,
         rule: str = "residual",
         second_order: bool = False,
@@ -109,16 +113,15 @@ class CheckpointSelector(Versioned, Callback):
         self.step_ = 0
         return self
 
-    def on_train_begin(
-        self, net: NeuralNet, X: Matrix | None = None, y: Column | None = None, **kwargs: object
-    ) -> None:
-        self.held_ = net_input(self.X_val), net_targets(net, np.asarray(self.y_val))
-        self.gradients_ = Gradients(net.module_, row_loss(net), self.layers, self.held_[0][:2])
+    def on_train_begin(self, net: NeuralNet, **kwargs: object) -> None:
         self.candidates_: set[int] = set()
 
     def on_epoch_begin(self, net: NeuralNet, dataset_train: Sized, **kwargs: object) -> None:
         if self.candidates_:
             return
+        # Only now, as a later callback may have made a new module when the training began.
+        self.gradients_ = live_gradients(net, self.layers, X := as_rows(self.X_val))
+        self.held_ = self.gradients_.load(X, np.asarray(labels_of(self.X_val, self.y_val)))
         size = net.get_params_for("iterator_train").get("batch_size", net.batch_size)
         n_steps = net.max_epochs * (-(-len(dataset_train) // size) if size > 0 else 1)
         if self.rule == "even":
@@ -129,7 +132,7 @@ class CheckpointSelector(Versioned, Callback):
 
     def on_batch_begin(self, net: NeuralNet, batch: Batch, training: bool = False, **kwargs: object) -> None:
         if training and self.step_ in self.candidates_:
-            self._offer(net, *batch)
+            self._offer(net, unpack_data(batch))
         self.step_ += training
 
     def _fall(self, losses: Tensor) -> np.ndarray:
@@ -146,8 +149,9 @@ class CheckpointSelector(Versioned, Callback):
         norms = np.linalg.norm(self.features_, axis=1) + 1e-300
         return np.array(self.features_) / norms[:, None], norms
 
-    def _offer(self, net: NeuralNet, X: Tensor, y: Tensor) -> None:
-        losses, products, _ = self.gradients_.products(*self.held_, self.gradients_.direction(X, y)[None])
+    def _offer(self, net: NeuralNet, batch: Batch) -> None:
+        direction = self.gradients_.direction(Loaded([(self.gradients_.feed.laid_out(batch[0]), batch[1])]))
+        losses, products, _ = self.gradients_.products(self.held_, None, direction[None])
         fall, feature = self._fall(losses), products[:, 0].cpu().double().numpy()
         self.features_.append(feature + feature**2 / 2 * self.second_order)
         if len(self.features_) > self.n_checkpoints:
@@ -158,11 +162,17 @@ class CheckpointSelector(Versioned, Callback):
             del self.checkpoints_[evicted]
         state = {name: value.detach().to("cpu", copy=True) for name, value in net.module_.state_dict().items()}
         rate = float(net.optimizer_.param_groups[0]["lr"])
-        self.checkpoints_.append(Checkpoint(self.step_, rate, state, (X.to("cpu", copy=True), y.to("cpu", copy=True))))
+        self.checkpoints_.append(Checkpoint(self.step_, rate, state, moved(batch, "cpu", copy=True)))
 
-    def on_train_end(self, net: NeuralNet, X: Matrix | None = None, y: Column | None = None, **kwargs: object) -> None:
-        fall, (atoms, norms) = self._fall(self.gradients_.factors(*self.held_)[0]), self._atoms()
+    def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
+        fall, (atoms, norms) = self._fall(self.gradients_.outcomes(self.held_)[1]), self._atoms()
         coefficients, residual = fit_atoms(atoms, fall, signed=self.rule == "published")
         self.weights_, self.residual_ = coefficients / norms, residual / (float(np.linalg.norm(fall)) or 1.0)
         self.loss_curve_ = pd.Series(self.losses_, name="validation loss").rename_axis("step")
         del self.gradients_, self.held_
+
+
+def selector_of(net: NeuralNet) -> CheckpointSelector | None:
+    """The selector that watched a net's training, if any did."""
+    found = (callback for _, callback in net.callbacks_ if isinstance(callback, CheckpointSelector))
+    return next((selector for selector in found if hasattr(selector, "weights_")), None)

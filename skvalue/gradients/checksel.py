@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from skvalue._sklearn import Interval, StrOptions
-from skvalue._typing import CV, Constraints, Device, Matrix, Seed
+from skvalue._typing import CV, Constraints, Device, Seed
 from skvalue.adapters.wrappers import outputs_of
 from skvalue.audit import LabelAuditor
 from skvalue.data import Problem
@@ -19,10 +19,10 @@ from skvalue.gradients.base import GradientValuator
 from skvalue.gradients.boosted import train_booster
 from skvalue.gradients.callback import CheckpointSelector
 from skvalue.gradients.course import Course, Panels, Perturbation, Roles
+from skvalue.gradients.networks import Network
 from skvalue.gradients.objectives import Objective
 from skvalue.gradients.pursuit import choose_rounds
-from skvalue.gradients.reader import Network
-from skvalue.gradients.simsel import contributions, diverse_subset, side_by_side, steer
+from skvalue.gradients.simsel import Offer, contributions, diverse_subset, learnable, side_by_side, steer
 from skvalue.gradients.trajectory import Trajectory
 from skvalue.gradients.tree_subsets import tree_subset
 from skvalue.gradients.values import CheckSelMeter
@@ -32,7 +32,6 @@ from skvalue.weighting.harm import weigh_values
 
 ERROR_PENALTY = 2.0
 STEERED = 0.8  # of the rows, by value, from which trees get their subset under another objective than the loss
-LEARNED_SHARE = 0.85  # of the fall in validation loss; a network memorises little before it gets that far
 
 
 class CheckSelSubsampler(Subsampler, GradientValuator):
@@ -50,7 +49,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         XGBoost, LightGBM and scikit-learn's gradient boosting get X as it is too, and in a ``FrozenEstimator`` are not
         trained again. ``layers``, ``max_iter`` and ``device`` do not concern them.
     subset_size : float or int, default=0.2
-        A share or a count of the untrusted rows. Trusted rows come on top.
+        A share or a count of the untrusted rows. Trusted rows come on top, and the others fill their gaps.
     selection : {"refined", "simsel", "contributions", "top"}, default="refined"
         "simsel" covers each class by facility location on the features and the network's hidden features. "refined"
         covers a quarter of the subset so, and adds the rows that most help a kernel model to predict all the others.
@@ -168,7 +167,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         "assignment": [StrOptions({"all", "neighbour"})],
     }
     _meter: CheckSelMeter
-    _takes_trees = True
+    _takes_trees = _takes_trained = True
 
     def __init__(
         self,
@@ -215,13 +214,15 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _select_checkpoints(self, course: Course, roles: Roles) -> Trajectory:
+    def _run(self, course: Course, roles: Roles) -> Trajectory:
         X, y = course.watched(roles.panels[0])
         selector = CheckpointSelector(X, y, self.n_checkpoints, self.checkpoint_rule, self.second_order, self.layers)
-        trajectory, self.residual_ = self._train(course, roles.train, selector), selector.residual_
-        if selector.weights_.any():  # if training explained nothing, as on random labels, the checkpoints count alike
-            self.checkpoint_weights_ = selector.weights_
-        return replace(trajectory, weights=self.checkpoint_weights_)
+        return self._train(course, roles.train, selector)
+
+    def _weights_of(self, selector: CheckpointSelector) -> np.ndarray:
+        """If training explained nothing, as on random labels, the checkpoints count alike."""
+        self.residual_ = selector.residual_
+        return selector.weights_ if selector.weights_.any() else super()._weights_of(selector)
 
     def _penalty(self, problem: Problem) -> float:
         if self.error_penalty is not None:
@@ -241,7 +242,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         ):
             raise ValueError("Boosted trees take selection='refined' or 'top', and no second_order or assignment.")
 
-    def _value_trees(self, problem: Problem) -> np.ndarray:
+    def _value(self, problem: Problem) -> np.ndarray:
         meter = self._read_trees(problem, panels := Panels(problem), centre=self.centre)
         losses = meter.falls(problem, panels.judges[0])
         meter.weights, self.residual_ = choose_rounds(
@@ -258,13 +259,12 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         kept = np.arange(len(rows))
         if self.objective != "loss":
             kept = np.sort(top_by_stratum(values, problem.folds.strata[rows], max(size, round(STEERED * len(rows)))))
-        X, y, rows = problem.inputs.take(rows[kept]), problem.y[rows[kept]], rows[kept]
+        X, y, rows, given = problem.inputs.take(rows[kept]), problem.y[rows[kept]], rows[kept], self._given(problem)
         judges = problem.reference if len(problem.reference) else sample(rows, 1000, problem.seed)
 
         def student(some: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            return outputs_of(
-                train_booster(self.estimator, problem, rows[some], weights, judges), X, problem.codec.classes
-            )
+            lesson = np.r_[rows[some], given], np.r_[weights, np.ones(len(given))]
+            return outputs_of(train_booster(self.estimator, problem, *lesson, judges), X, problem.codec.classes)
 
         teacher, is_frozen = (
             outputs_of(self.estimator_, X, problem.codec.classes),
@@ -287,44 +287,13 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
             return super()._choose_weighted(problem, rows, values, size)
         return self._choose_for_trees(problem, rows, values, size)
 
-    def _value(self, problem: Problem) -> np.ndarray:
-        if self._has_trees():
-            return self._value_trees(problem)
-        roles = Roles(course := self._course(problem))
-        return self._read_off(course, self._meter_for(problem, self._select_checkpoints(course, roles), roles), roles)
-
-    def _hidden(self, trajectory: Trajectory, X: Matrix, y: np.ndarray) -> np.ndarray:
-        gradients = trajectory.on(self._device())
-        if X.ndim > 2:  # these features will judge the labels, so they must not have memorised them
-            fall = self.loss_curve_.iloc[0] - self.loss_curve_
-            learned = [c.state for c in self.checkpoints_ if fall[c.step] >= LEARNED_SHARE * fall.max()]
-            gradients.module.load_state_dict(learned[0] if learned else trajectory.final)
-        return gradients.hidden(X, y)
-
-    def _has_images(self, problem: Problem) -> bool:
-        """Images and sequences are audited as the network sees them, since their raw numbers say little of labels."""
-        return self.estimator is not None and getattr(problem.X, "ndim", 2) > 2
-
-    def _appraise(self, problem: Problem) -> tuple[Problem, np.ndarray]:
-        if not self._has_images(problem):
-            return super()._appraise(problem)
-        roles = Roles(course := self._course(problem))
-        trajectory = self._select_checkpoints(course, roles)
-        problem = self._audited(problem.seen_through(self._hidden(trajectory, course.X, course.y)))
-        return problem, self._read_off(course, self._meter_for(problem, trajectory, roles), roles)
-
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
         if (trees := self._trees) is not None:
             pulls = trees.pulls(problem, problem.reference, self.objective) if len(problem.reference) else None
             return self._consult(problem)[1], trees.value_new(problem.X, problem.y[problem.pool], pulls)
-        course, device, pool = self._new_course(problem), self._device(), problem.pool
-        aim = self._meter.directions([course.panel(problem.reference)], device) if len(problem.reference) else self._aim
-        if self._has_images(problem):
-            problem = self._consult(problem.seen_through(self._hidden(self._meter.trajectory, course.X, course.y)))[1]
-        else:
-            problem = course.problem.with_audit(self._consult(problem)[1].audit)
+        (course, problem), pool = self._new_course(problem), problem.pool
         meter = replace(self._meter, penalty=self._penalty(problem))
-        return problem, meter.calibrate(course.X[pool], course.y[pool], aim, device)[1][:, 0]
+        return problem, meter.calibrate(course.X[pool], course.y[pool], self._aim_at(course), self._device())[1][:, 0]
 
     def _harmful(self, problem: Problem, values: np.ndarray) -> np.ndarray:
         if self.objective != "loss":  # a low value is then no sign of a wrong label
@@ -334,34 +303,38 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
         if self.selection == "top":
             return np.argsort(-values, kind="stable")[:size]
-        course, device = Course(problem, self._reader, self.objective, self.perturbation), self._device()
-        trajectory, tamed, kept = self._meter.trajectory, problem.tamed(), np.arange(len(rows))
+        course, device, tamed = self._course(problem), self._device(), problem.tamed()
         judges = course.panel(problem.reference) if len(problem.reference) else self._meter.judges
-        X, y, targets = course.X, course.y, tamed.codec.matrix(tamed.y)
+        trajectory, X, y, strata = self._meter.trajectory, course.X, course.y, problem.folds.strata
+        targets, kept, shares = tamed.codec.matrix(tamed.y), np.arange(len(rows)), np.bincount(strata[rows])
         if set(judges.mix) - {"loss", "robustness"}:
-            wanted = targets[rows] if problem.n_classes else y[rows, None]
-            hidden = self._hidden(trajectory, X[rows], y[rows])
-            kept = steer(trajectory, judges, hidden, wanted, values, problem.folds.strata[rows], size, device)
-            rows = rows[kept]
+            wanted = targets[rows] if problem.n_classes else y[rows, None].astype(np.float32)
+            kept = steer(trajectory, judges, X[rows], y[rows], wanted, values, strata[rows], size, device)
+            shares = np.bincount(strata[rows[kept]])
+        elif self._reader.is_opaque and self.drop_harmful and problem.n_classes:
+            kept = learnable(trajectory.margins(device, X[rows], y[rows]), strata[rows], size)
+        rows = np.r_[rows[kept], self._given(problem)]
         points, judged = self._points(course, rows, judges.mix.get("robustness", 0) / sum(judges.mix.values()))
 
         def covered(some: np.ndarray) -> np.ndarray:
             if self.selection == "contributions":
                 return contributions(trajectory, X[rows[some]], y[rows[some]], judges, device)
-            if X.ndim > 2:
+            if self._reader.is_opaque:
                 return points[some]
-            return side_by_side(points[some], self._hidden(trajectory, X[rows[some]], y[rows[some]]))
+            return side_by_side(points[some], trajectory.features(device, X[rows[some]], y[rows[some]]))
 
-        labels = targets[rows], problem.folds.strata[rows]
-        return kept[diverse_subset(self.selection, covered, points, judged, *labels, size, problem.seed, device)]
+        offer = Offer(points, judged, targets[rows], strata[rows], len(kept), shares)
+        return kept[diverse_subset(self.selection, covered, offer, size, problem.seed, device)]
 
     def _points(self, course: Course, rows: np.ndarray, perturbed_share: float) -> tuple[np.ndarray, np.ndarray]:
         """Where the rows lie, and where they will be met in use."""
         if not perturbed_share:
             points = course.problem.embedding[rows]
+            if self._reader.is_opaque and course.X.ndim > 2:  # hidden features alone forget how rows of a class differ
+                points = side_by_side(points, course.problem.inputs.tables[0][rows])
             return points, points
         clean, noisy = course.X[rows], course.perturbed(rows)
         if self.estimator is not None:
-            clean, noisy = (self._hidden(self._meter.trajectory, X, course.y[rows]) for X in (clean, noisy))
+            clean, noisy = (self._meter.trajectory.features(self._device(), X, course.y[rows]) for X in (clean, noisy))
         is_perturbed = np.random.default_rng(course.problem.seed).random((len(rows), 1)) < perturbed_share
         return clean, np.where(is_perturbed, noisy, clean)

@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skvalue._typing import Matrix, Table
+from skvalue._typing import Table
+from skvalue.adapters.feeds import Rows
 from skvalue.data import Problem
 from skvalue.data.features import stack
+from skvalue.data.records import Records
 from skvalue.data.rows import sample
 from skvalue.gradients.objectives import Judges, Objective, add_noise, read_mix
 from skvalue.gradients.reader import Reader
@@ -24,19 +26,21 @@ class Course:
         self.problem, self.reader, self.mix, self.perturbation = problem, reader, read_mix(objective), perturbation
         self.X, self.y = reader.rows(problem)
 
-    def perturbed(self, rows: np.ndarray) -> Matrix:
+    def perturbed(self, rows: np.ndarray) -> Rows:
         if callable(self.perturbation):
-            return self.reader.inputs(self.perturbation(self.problem.inputs.take(rows)))
+            given = self.problem.inputs.take(rows)
+            return self.reader.inputs(self.perturbation(given.gathered() if isinstance(given, Records) else given))
         return add_noise(self.X[rows], self.perturbation, self.problem.seed)
 
     def panel(self, rows: np.ndarray) -> Judges:
         problem, rows = self.problem, sample(rows, MAX_JUDGES, self.problem.seed)
         X, y, weights = self.X[rows], self.y[rows], problem.weights[rows] * problem.score_weights(rows)
         if "robustness" in self.mix:
-            X, y = stack([X, self.perturbed(rows)]), np.r_[y, y]
+            both = [X, self.perturbed(rows)]
+            X, y = Records.of(*both) if isinstance(X, Records) else stack(both), np.r_[y, y]
         return Judges(X, y, weights, problem.y[rows] if problem.n_classes else None, problem.params_for(rows), self.mix)
 
-    def watched(self, judges: Judges) -> tuple[Matrix, np.ndarray]:
+    def watched(self, judges: Judges) -> tuple[Rows, np.ndarray]:
         """The few judges whose losses are traced while the network trains."""
         rows = sample(np.arange(len(judges.y)), WATCHED_JUDGES, self.problem.seed)
         return judges.X[rows], judges.y[rows]

@@ -4,18 +4,23 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from torch import Tensor
 
 from skvalue._sklearn import StrOptions
-from skvalue._typing import CV, Column, Constraints, Device, Matrix, Seed, Table
+from skvalue._typing import CV, Column, Constraints, Device, Seed, Table
+from skvalue.adapters.feeds import Rows
 from skvalue.audit import LabelAuditor
 from skvalue.base import COUNT
 from skvalue.data import Problem
 from skvalue.evidence.recall import Flagger
 from skvalue.gradients.base import GradientValuator
+from skvalue.gradients.course import Course, Roles
 from skvalue.gradients.meters import Meter
-from skvalue.gradients.products import Gradients
-from skvalue.gradients.reader import Network
+from skvalue.gradients.networks import Network
+from skvalue.gradients.products import Gradients, Loaded
+from skvalue.gradients.trajectory import Trajectory
+from skvalue.runtime.numerics import numerics
 from skvalue.selection.base import Subsampler
 from skvalue.selection.quotas import top_by_stratum
 
@@ -26,11 +31,11 @@ class Norms(Meter):
 
     of_errors: bool
 
-    def measure(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> np.ndarray:
-        def norms(at: Gradients, _: int) -> Tensor:
-            return at.factors(X, y)[2].norm(dim=1) if self.of_errors else at.square_norms(X, y).sqrt()
+    def measure(self, X: Rows, y: np.ndarray, directions: list[Tensor], device: Device) -> np.ndarray:
+        def norms(at: Gradients, _: int, block: Loaded) -> Tensor:
+            return at.factors(block)[2].norm(dim=1) if self.of_errors else at.square_norms(block).sqrt()
 
-        return self.trajectory.total(device, norms)[:, None]
+        return self.trajectory.total(device, X, y, norms)[:, None]
 
 
 class GraNdSubsampler(Subsampler, GradientValuator):
@@ -133,6 +138,7 @@ class GraNdSubsampler(Subsampler, GradientValuator):
         "n_runs": [COUNT],
         "stratify": ["boolean"],
     }
+    _takes_trained = True
 
     def __init__(
         self,
@@ -174,25 +180,28 @@ class GraNdSubsampler(Subsampler, GradientValuator):
     def _signed(self, problem: Problem, scores: np.ndarray) -> np.ndarray:
         return np.where(self._harmful(problem, scores) & self.drop_harmful, -scores, scores)
 
-    def _value(self, problem: Problem) -> np.ndarray:
+    def _run(self, course: Course, roles: Roles) -> Trajectory:
         # The scores need no judges, so every row is trained on; a few rows only trace the loss.
-        course, pool = self._course(problem), problem.pool
+        pool, n_runs = course.problem.pool, 1 if isinstance(self.estimator, FrozenEstimator) else self.n_runs
         watched = course.panel(pool[:100])
-        runs = [self._train(course, pool, self._evenly(course, watched, 1), run=run) for run in range(self.n_runs)]
-        ends = replace(runs[-1], states=[run.final for run in runs], weights=np.full(self.n_runs, 1 / self.n_runs))
-        self._flagger = None
-        if self.auditor_ is not None and self.auditor_._evidence is not None:
-            self._flagger = Flagger(problem, self.auditor_._evidence)
-        return self._signed(problem, self._read_off(course, Norms(ends, self.criterion == "el2n"), None))
+        runs = [self._train(course, pool, self._evenly(course, watched, 1), run=run) for run in range(n_runs)]
+        return replace(runs[-1], states=[run.final for run in runs], weights=np.full(n_runs, 1 / n_runs))
+
+    def _meter_for(self, problem: Problem, trajectory: Trajectory, roles: Roles) -> Meter:
+        return Norms(trajectory, self.criterion == "el2n")
+
+    def _appraise(self, problem: Problem) -> tuple[Problem, np.ndarray]:
+        problem, scores = super()._appraise(problem)
+        evidence = None if self.auditor_ is None else self.auditor_._evidence
+        self._flagger = None if evidence is None else Flagger(problem, evidence)
+        return problem, self._signed(problem, scores)
 
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
-        course, pool = self._new_course(problem), problem.pool
-        problem = course.problem.with_audit(self._consult(problem)[1].audit)
-        return problem, self._signed(
-            problem, self._meter.measure(course.X[pool], course.y[pool], [], self._device())[:, 0]
-        )
+        (course, problem), pool = self._new_course(problem), problem.pool
+        scores = self._meter.measure(course.X[pool], course.y[pool], [], self._device())[:, 0]
+        return problem, self._signed(problem, scores)
 
-    def value_samples(self, X: Table, y: Column) -> np.ndarray:
+    def value_samples(self, X: Table, y: Column | None = None) -> np.ndarray:
         """Score rows with the trained networks.
 
         Parameters
@@ -208,7 +217,13 @@ class GraNdSubsampler(Subsampler, GradientValuator):
             On the scale of ``values_``: with ``drop_harmful``, negated for the rows that the auditor would flag.
         """
         scores = super().value_samples(X, y)
-        return scores if self._flagger is None else np.where(self._flagger(X, self._read_new(X, y)[1]), -scores, scores)
+        if self._flagger is None:
+            return scores
+        (table, codes), seen = self._read_new(X, y), None
+        if self._reader.is_opaque:
+            with numerics():
+                seen = self._meter.trajectory.features(self._device(), *self._read_rows(X, y))
+        return np.where(self._flagger(X, table, codes, seen), -scores, scores)
 
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
         return top_by_stratum(values, problem.folds.strata[rows] * self.stratify, size)

@@ -1,7 +1,7 @@
 """Influence functions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -10,17 +10,18 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
 from torch import Tensor, nn
 
-from skvalue._typing import CV, Constraints, Device, Matrix, Seed
+from skvalue._typing import CV, Constraints, Device, Seed
+from skvalue.adapters.feeds import Feed, Rows, row_cells
+from skvalue.adapters.losses import RowLoss
 from skvalue.audit import LabelAuditor
 from skvalue.base import POSITIVE
 from skvalue.data import Problem
 from skvalue.data.rows import sample, take
 from skvalue.gradients.base import GradientValuator
-from skvalue.gradients.course import Panels, Perturbation, Roles
+from skvalue.gradients.course import Course, Perturbation, Roles
 from skvalue.gradients.meters import Meter
+from skvalue.gradients.networks import Network
 from skvalue.gradients.objectives import Judges, Objective
-from skvalue.gradients.products import RowLoss
-from skvalue.gradients.reader import Network
 from skvalue.gradients.trajectory import Trajectory
 from skvalue.runtime.seeding import Seeded
 from skvalue.utility.batched import reproducible_penalty
@@ -34,7 +35,7 @@ MAX_SOLVER_STEPS = 200
 class InverseHessian(Meter):
     """Measures along the objective's gradient, solved against the damped Hessian of the loss on some rows."""
 
-    X: Matrix
+    X: Rows
     y: np.ndarray
     damping: Tensor
 
@@ -143,7 +144,7 @@ class InfluenceFunction(GradientValuator):
         **{k: v for k, v in GradientValuator._parameter_constraints.items() if k not in ("n_checkpoints",)},
         "damping": [POSITIVE, None],
     }
-    _takes_trees = True
+    _takes_trees = _takes_trained = True
 
     def __init__(
         self,
@@ -174,20 +175,31 @@ class InfluenceFunction(GradientValuator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _value(self, problem: Problem) -> np.ndarray:
-        if self._has_trees():
-            panels = Panels(problem)
-            return self._read_trees(problem, panels, follows=True).value_pool(problem, panels, self.objective)
-        roles = Roles(course := self._course(problem))
-        X, y, rows = course.X, course.y, roles.train
-        if isinstance(self.estimator, LogisticRegression | Ridge):
-            module, loss, damping = self._fit_linear(problem, rows)
+    def _tree_form(self) -> dict[str, bool]:
+        return {"follows": True}
+
+    def _is_linear(self) -> bool:
+        return isinstance(self.estimator, LogisticRegression | Ridge)
+
+    def _check_estimator(self) -> None:
+        if not self._is_linear():
+            super()._check_estimator()
+
+    def _run(self, course: Course, roles: Roles) -> Trajectory:
+        problem, rows = course.problem, roles.train
+        if self._is_linear():
+            module, loss, self._damping = self._fit_linear(problem, rows)
+            run = Trajectory.of(module, loss, self.layers, course.X, Feed(keeps=""))
         else:
-            gradients = self._train(course, rows, self._evenly(course, roles.panels[0], 1)).gradients
-            module, loss, damping = gradients.module, gradients.loss, torch.tensor(self.damping or DAMPING[self.layers])
-        optimum = Trajectory.of(module, loss, self.layers, X[:2], [], np.array([1 / problem.weights[rows].sum()]))
-        curved = sample(rows, max(HESSIAN_CELLS // int(np.prod(X.shape[1:])), 256), problem.seed)
-        return self._read_off(course, InverseHessian(optimum, X[curved], y[curved], damping), roles)
+            # Earlier states serve only the audit of opaque rows.
+            run = self._train(course, rows, self._evenly(course, roles.panels[0], 5 if self._reader.is_opaque else 1))
+            self._damping = torch.tensor(self.damping or DAMPING[self.layers])
+        return replace(run, states=[run.final], weights=np.array([1 / problem.weights[rows].sum()]))
+
+    def _meter_for(self, problem: Problem, trajectory: Trajectory, roles: Roles) -> Meter:
+        X, y = self._reader.rows(problem)
+        curved = sample(roles.train, max(HESSIAN_CELLS // row_cells(X), 256), problem.seed)
+        return InverseHessian(trajectory, X[curved], y[curved], self._damping)
 
     def _fit_linear(self, problem: Problem, rows: np.ndarray) -> tuple[nn.Module, RowLoss, Tensor]:
         """Return the fitted model as a module, its loss, and the curvature that its penalty adds to each parameter."""

@@ -8,7 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from skvalue._typing import Matrix, Params, is_sparse
+from skvalue._typing import Params, is_sparse
+from skvalue.adapters.feeds import Rows
+from skvalue.data.records import Records
 
 NAMES = "loss", "robustness", "fairness"
 NOISE = 0.5  # the default perturbation, in standard deviations of the inputs
@@ -29,9 +31,12 @@ def read_mix(objective: Objective) -> dict[Part, float]:
     return {part: weight for part, weight in mix.items() if weight}
 
 
-def add_noise(X: Matrix, scale: float | None, seed: int) -> np.ndarray:
+def add_noise(X: Rows, scale: float | None, seed: int) -> np.ndarray:
     """Add Gaussian noise in proportion to the spread of each column, or of all the pixels of images."""
-    X = X.toarray() if is_sparse(X) else X
+    X = X.toarray() if is_sparse(X) else X.gathered() if isinstance(X, Records) else X
+    if isinstance(X, dict):
+        raise ValueError("Noise cannot be added to several inputs. Pass a function of them as perturbation.")
+    X = X if X.dtype.kind == "f" else X.astype(np.float32)
     spread = X.std(axis=0 if X.ndim == 2 else None) * (scale or NOISE)
     return np.asarray(X + (spread * np.random.default_rng(seed).standard_normal(X.shape, np.float32)).astype(X.dtype))
 
@@ -58,7 +63,7 @@ def odds_gap(errors: Tensor, classes: np.ndarray, groups: np.ndarray) -> Tensor:
 class Judges:
     """Validation rows in a network's terms, followed by perturbed copies if the objective needs them."""
 
-    X: Matrix
+    X: Rows
     y: np.ndarray
     weights: np.ndarray
     classes: np.ndarray | None
@@ -72,7 +77,10 @@ class Judges:
 
         def measure(part: Part) -> Tensor:
             if callable(part):
-                return part(outputs[:n], torch.as_tensor(self.y[:n], device=losses.device), **self.params).mean()
+                kind = outputs.dtype if self.classes is None or outputs[0].numel() == 1 else None
+                return part(
+                    outputs[:n], torch.tensor(self.y[:n], dtype=kind, device=losses.device), **self.params
+                ).mean()
             if part != "fairness":
                 return (losses[:n] if part == "loss" else losses[n:]) @ shares
             if self.classes is None:

@@ -1,20 +1,21 @@
 """Learning to reweight examples."""
 
-import numpy as np
 from skorch import NeuralNet
 from skorch.callbacks import Callback
+from skorch.dataset import unpack_data
+from torch import Tensor
 
 from skvalue._typing import CV, Device, Seed
-from skvalue.adapters.batches import Batch, Weighting
+from skvalue.adapters.batches import Weighting
+from skvalue.adapters.feeds import Batch
 from skvalue.audit import LabelAuditor
-from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
-from skvalue.gradients.callback import row_loss
-from skvalue.gradients.course import Perturbation, Roles
-from skvalue.gradients.meters import Meter
+from skvalue.gradients.callback import live_gradients
+from skvalue.gradients.course import Course, Perturbation, Roles
+from skvalue.gradients.networks import Network
 from skvalue.gradients.objectives import Judges, Objective
-from skvalue.gradients.products import Gradients
-from skvalue.gradients.reader import Network
+from skvalue.gradients.products import Loaded
+from skvalue.gradients.trajectory import Trajectory
 
 
 class Reweighting(Callback):
@@ -24,17 +25,16 @@ class Reweighting(Callback):
         self.judges, self.layers = judges, layers
 
     def on_train_begin(self, net: NeuralNet, **kwargs: object) -> None:
-        self.gradients_ = Gradients(net.module_, row_loss(net), self.layers, self.judges.X[:2])
+        self.gradients_ = live_gradients(net, self.layers, self.judges.X)
+        self.held_ = self.gradients_.load(self.judges.X, self.judges.y)
+
+    def products(self, batch: Batch) -> Tensor:
+        direction = self.gradients_.direction(self.held_, None, self.judges)
+        return self.gradients_.products(Loaded([unpack_data(batch)]), None, direction[None])[1][:, 0]
 
     def on_batch_begin(self, net: NeuralNet, batch: Batch, training: bool = False, **kwargs: object) -> None:
         if training:
-            weighting, direction = (
-                Weighting.of(net),
-                self.gradients_.direction(self.judges.X, self.judges.y, self.judges),
-            )
-            weights = self.gradients_.products(*batch, direction[None])[1][:, 0].relu()
-            weights = weights if weighting.current is None else weights * weighting.current.to(weights)
-            weighting.current = weights / weights.mean().clamp(min=1e-30)
+            Weighting.of(net).scale(self.products(batch).relu())
 
 
 class LearningToReweight(GradientValuator):
@@ -157,7 +157,6 @@ class LearningToReweight(GradientValuator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _value(self, problem: Problem) -> np.ndarray:
-        roles = Roles(course := self._course(problem))
+    def _run(self, course: Course, roles: Roles) -> Trajectory:
         callbacks = self._evenly(course, roles.panels[0], self.n_checkpoints), Reweighting(roles.panels[0], self.layers)
-        return self._read_off(course, Meter(self._train(course, roles.train, *callbacks)), roles)
+        return self._train(course, roles.train, *callbacks)

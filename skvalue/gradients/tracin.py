@@ -6,19 +6,21 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
-from skvalue._typing import CV, Constraints, Device, Matrix, Seed
+from skvalue._typing import CV, Constraints, Device, Seed
+from skvalue.adapters.feeds import Rows
 from skvalue.audit import LabelAuditor
 from skvalue.data import Problem
 from skvalue.gradients.base import GradientValuator
-from skvalue.gradients.course import Panels, Perturbation, Roles
+from skvalue.gradients.course import Perturbation, Roles
 from skvalue.gradients.meters import Meter
+from skvalue.gradients.networks import Network
 from skvalue.gradients.objectives import Objective
-from skvalue.gradients.reader import Network
+from skvalue.gradients.trajectory import Trajectory
 
 
 class SelfInfluence(Meter):
-    def measure(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> np.ndarray:
-        return -self.trajectory.total(device, lambda at, _: at.square_norms(X, y))[:, None]
+    def measure(self, X: Rows, y: np.ndarray, directions: list[Tensor], device: Device) -> np.ndarray:
+        return -self.trajectory.total(device, X, y, lambda at, _, block: at.square_norms(block))[:, None]
 
 
 class TracIn(GradientValuator):
@@ -123,7 +125,7 @@ class TracIn(GradientValuator):
         "self_influence": ["boolean"],
         "centre": ["boolean"],
     }
-    _takes_trees = True
+    _takes_trees = _takes_trained = True
 
     def __init__(
         self,
@@ -158,12 +160,8 @@ class TracIn(GradientValuator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _value(self, problem: Problem) -> np.ndarray:
-        if self._has_trees():
-            panels = Panels(problem)
-            return self._read_trees(problem, panels, is_own=self.self_influence, centre=self.centre).value_pool(
-                problem, panels, self.objective
-            )
-        roles = Roles(course := self._course(problem))
-        trajectory = self._train(course, roles.train, self._evenly(course, roles.panels[0], self.n_checkpoints))
-        return self._read_off(course, (SelfInfluence if self.self_influence else Meter)(trajectory), roles)
+    def _tree_form(self) -> dict[str, bool]:
+        return {"is_own": self.self_influence, "centre": self.centre}
+
+    def _meter_for(self, problem: Problem, trajectory: Trajectory, roles: Roles) -> Meter:
+        return (SelfInfluence if self.self_influence else Meter)(trajectory)

@@ -8,11 +8,11 @@ import torch
 from sklearn.metrics import pairwise_distances_argmin
 from torch import Tensor
 
-from skvalue._typing import Device, Matrix
-from skvalue.adapters.batches import Batch
+from skvalue._typing import Device
+from skvalue.adapters.feeds import Batch, Rows
 from skvalue.gradients.meters import Meter
 from skvalue.gradients.objectives import Judges
-from skvalue.gradients.products import Gradients
+from skvalue.gradients.products import Gradients, Loaded
 
 SQUARED_JUDGES = 200  # each costs one direction, where the first-order sum over all of them costs one in all
 
@@ -35,36 +35,37 @@ class CheckSelMeter(Meter):
             return directions
         return list(self.trajectory.each(device, lambda at, j: at.centred(directions[j], self.judges.X, self.judges.y)))
 
-    def _owners(self, X: Matrix, y: np.ndarray, device: Device) -> Tensor | None:
+    def _owners(self, X: Rows, y: np.ndarray, device: Device) -> Tensor | None:
         if self.batches is None:
             return None
         used, gradients = np.flatnonzero(self.trajectory.weights), self.trajectory.on(device)
-        covered = [gradients.hidden(*self.batches[number]) for number in used]
-        nearest = pairwise_distances_argmin(gradients.hidden(X, y), np.vstack(covered))
+        covered = [gradients.hidden(Loaded([self.batches[number]])).cpu().numpy() for number in used]
+        parts = (gradients.hidden(block).cpu().numpy() for block in gradients.blocks(X, y))
+        nearest = np.hstack([pairwise_distances_argmin(part, np.vstack(covered)) for part in parts])
         return torch.tensor(np.repeat(used, [len(rows) for rows in covered])[nearest], device=device)
 
-    def _terms(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> list[np.ndarray]:
+    def _terms(self, X: Rows, y: np.ndarray, directions: list[Tensor], device: Device) -> list[np.ndarray]:
         """A column of products for each direction, and one of squared errors, summed over the checkpoints."""
         owners, judges = self._owners(X, y, device), self.judges
 
-        def measure(at: Gradients, number: int) -> Tensor:
-            _, values, errors = at.products(X, y, directions[number].to(device))
+        def measure(at: Gradients, number: int, block: Loaded) -> Tensor:
+            _, values, errors = at.products(block, None, directions[number].to(device))
             if self.second_order:
                 rows = np.arange(len(judges.y))[:: len(judges.y) // SQUARED_JUDGES + 1]
                 own = torch.stack([at.direction(judges.X[[row]], judges.y[[row]]) for row in rows])
-                values = values + at.products(X, y, own)[1].square().mean(1, keepdim=True) / 2
+                values = values + at.products(block, None, own)[1].square().mean(1, keepdim=True) / 2
             values = torch.cat([values, errors[:, None]], 1)
-            return values if owners is None else values * (owners == number)[:, None]
+            return values if owners is None else values * (owners[block.rows] == number)[:, None]
 
-        return np.hsplit(self.trajectory.total(device, measure), [-1])
+        return np.hsplit(self.trajectory.total(device, X, y, measure), [-1])
 
     def _charged(self, products: np.ndarray, errors: np.ndarray) -> np.ndarray:
         return products - self.price * (errors - self.free_error)
 
-    def measure(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> np.ndarray:
+    def measure(self, X: Rows, y: np.ndarray, directions: list[Tensor], device: Device) -> np.ndarray:
         return self._charged(*self._terms(X, y, directions, device))
 
-    def calibrate(self, X: Matrix, y: np.ndarray, directions: list[Tensor], device: Device) -> tuple[Self, np.ndarray]:
+    def calibrate(self, X: Rows, y: np.ndarray, directions: list[Tensor], device: Device) -> tuple[Self, np.ndarray]:
         products, errors = self._terms(X, y, directions, device)
         price = self.penalty * products[:, 0].std() / (errors.std() or np.inf)
         meter = replace(self, price=price, free_error=float(np.median(errors)))

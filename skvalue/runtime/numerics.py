@@ -59,8 +59,15 @@ def torch_threads() -> int:
 
 
 @contextmanager
+def autograd() -> Iterator[None]:
+    """Record gradients, also where the caller has switched that off."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+@contextmanager
 def numerics(device: Device = "cpu") -> Iterator[None]:
     """Check the device, and hold the settings. Blocks may nest, and may overlap in threads."""
     check_device(device)
-    with _SETTINGS, torch.enable_grad():
+    with _SETTINGS, autograd():
         yield

@@ -10,6 +10,7 @@ from skvalue._sklearn import Interval, RealNotInt
 from skvalue._typing import Column, Constraints, Params, Table
 from skvalue.base import BaseValuator
 from skvalue.data import Problem, build_problem
+from skvalue.data.problem import FitData
 from skvalue.runtime.numerics import numerics
 from skvalue.selection.quotas import resolve_size, tilt
 from skvalue.weighting.weights import Weighing
@@ -33,11 +34,16 @@ class Subsampler(BaseValuator):
 
     @abstractmethod
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-        """Return the positions within ``rows`` of ``size`` of them."""
+        """Return the positions within ``rows`` of ``size`` of them, which add most to the trusted rows."""
 
     @abstractmethod
     def _appraise_new(self, problem: Problem) -> tuple[Problem, np.ndarray]:
         """Return a new problem with its audit, and the values of its pool by what ``fit`` has learned."""
+
+    @staticmethod
+    def _given(problem: Problem) -> np.ndarray:
+        """The trusted rows, which are in the subset already."""
+        return problem.reference[problem.reference < problem.n_rows]
 
     def _choose_weighted(
         self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int
@@ -68,7 +74,7 @@ class Subsampler(BaseValuator):
     def select(
         self,
         X: Table,
-        y: Column,
+        y: Column | None = None,
         *,
         X_val: Table | None = None,
         y_val: Column | None = None,
@@ -96,7 +102,8 @@ class Subsampler(BaseValuator):
         """
         self._validate_params()
         X, codec, seed = self._checked(X), self._codec, self._fit_seed
-        problem = build_problem(X, y, X_val=X_val, y_val=y_val, score_params=score_params, codec=codec, seed=seed)
+        held = FitData(X_val=X_val, y_val=y_val, score_params=score_params)
+        problem = build_problem(X, y, codec=codec, seed=seed, sketch=self._sketches(), **held)
         resolve_size(self.subset_size, len(problem.pool))
         with numerics():
             return np.flatnonzero(self._weigh(*self._appraise_new(problem)).weights)

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from sklearn.metrics import pairwise_distances_argmin_min
 
 from skvalue._typing import CV, Constraints, Device, Seed
 from skvalue.audit import LabelAuditor
@@ -16,13 +17,15 @@ EXACT_PAIRS = 2e7  # rows times centres; beyond this, space is cut into cells th
 CELL_ROWS = 2000
 
 
-def farthest_first(points: np.ndarray, size: int) -> np.ndarray:
-    """Start from the most central point, and keep adding the one farthest from those chosen."""
+def farthest_first(points: np.ndarray, size: int, given: np.ndarray | None = None) -> np.ndarray:
+    """Keep adding the point that is farthest from those chosen. With none ``given``, start from the most central."""
+    nearest, is_first = np.full(len(points), np.inf, points.dtype), given is None or not len(given)
+    if not is_first:
+        nearest = pairwise_distances_argmin_min(points, given)[1].astype(points.dtype) ** 2 / 2
     points = points - points.mean(axis=0)
     halves, chosen = (points**2).sum(axis=1) / 2, np.empty(size, int)
-    nearest = np.full(len(points), np.inf, points.dtype)
     for step in range(size):
-        chosen[step] = best = nearest.argmax() if step else halves.argmin()
+        chosen[step] = best = halves.argmin() if is_first and not step else nearest.argmax()
         np.minimum(nearest, halves + halves[best] - points @ points[best], out=nearest)
         nearest[best] = -np.inf
     return chosen
@@ -36,7 +39,7 @@ class KCenterSubsampler(Subsampler):
     Parameters
     ----------
     subset_size : float or int, default=0.2
-        A share or a count of the untrusted rows. Trusted rows come on top.
+        A share or a count of the untrusted rows. Trusted rows come on top, and the others fill their gaps.
     stratify : bool, default=True
         Cover each class, or each decile of a numeric target, at its share. False is the published form.
     drop_harmful : bool, default=True
@@ -142,11 +145,14 @@ class KCenterSubsampler(Subsampler):
         return np.where(self._harmful(problem, distances[:, 0]), -1, 1) * distances[:, 0]
 
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-        points, strata = problem.embedding[rows], problem.folds.strata[rows] * self.stratify
+        both = np.r_[rows, self._given(problem)]
+        points, strata = problem.embedding[both], problem.folds.strata[both] * self.stratify
 
-        def choose(cell: np.ndarray, quotas: np.ndarray) -> np.ndarray:
-            groups = [(cell[strata[cell] == stratum], quota) for stratum, quota in enumerate(quotas) if quota]
-            return np.concatenate([group[farthest_first(points[group], quota)] for group, quota in groups])
+        def choose(cell: np.ndarray, given: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+            groups = [
+                (cell[strata[cell] == s], q, points[given[strata[given] == s]]) for s, q in enumerate(quotas) if q
+            ]
+            return np.concatenate([group[farthest_first(points[group], *rest)] for group, *rest in groups])
 
         cell_rows = np.inf if len(rows) * size <= EXACT_PAIRS else max(CELL_ROWS, 100 * len(rows) / size)
-        return choose_by_cell(points, strata, size, cell_rows, choose)
+        return choose_by_cell(points, strata[: len(rows)], size, cell_rows, choose)

@@ -9,7 +9,8 @@ from scipy.optimize import minimize_scalar
 from skvalue.data.cells import Cells
 
 MAX_TILT = 0.9  # the most by which a chosen row's weight differs from one
-Chooser = Callable[[np.ndarray, np.ndarray], np.ndarray]  # rows and the quota of each stratum give the chosen rows
+# From a cell's free rows, those that are chosen already, and the quota of each stratum, to the rows that it adds.
+Chooser = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def resolve_size(subset_size: float, n_rows: int) -> int:
@@ -46,13 +47,24 @@ def tilt(chosen: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return weights(slope)
 
 
-def choose_by_cell(points: np.ndarray, strata: np.ndarray, size: int, cell_rows: float, choose: Chooser) -> np.ndarray:
-    """Choose ``size`` rows, with each stratum at its share, from cells of at most ``cell_rows``."""
+def choose_by_cell(
+    points: np.ndarray,
+    strata: np.ndarray,
+    size: int,
+    cell_rows: float,
+    choose: Chooser,
+    shares: np.ndarray | None = None,
+) -> np.ndarray:
+    """Choose ``size`` rows, with each stratum at its share, from cells of at most ``cell_rows``.
+
+    Points beyond those that have ``strata`` are chosen already. ``shares`` default to the strata's own.
+    """
     cells, n_strata = Cells(points, cell_rows).members, strata.max() + 1
-    counts = np.array([np.bincount(strata[cell], minlength=n_strata) for cell in cells])
-    totals = apportion(counts.sum(axis=0), size, at_least_one=True)
+    parts = [np.split(cell, [np.searchsorted(cell, len(strata))]) for cell in cells]
+    counts = np.array([np.bincount(strata[free], minlength=n_strata) for free, _ in parts])
+    totals = apportion(counts.sum(axis=0) if shares is None else shares, size, at_least_one=True)
     quotas = np.transpose([apportion(column, total) for column, total in zip(counts.T, totals, strict=True)])
-    return np.concatenate([choose(cell, quota) for cell, quota in zip(cells, quotas, strict=True) if quota.any()])
+    return np.concatenate([choose(*part, quota) for part, quota in zip(parts, quotas, strict=True) if quota.any()])
 
 
 def top_by_stratum(scores: np.ndarray, strata: np.ndarray, size: int) -> np.ndarray:

@@ -72,11 +72,14 @@ def refine(
     rng: np.random.Generator,
     device: Device,
 ) -> np.ndarray:
-    """Grow ``seeds`` until each stratum has its quota. ``judged`` are the rows' points as they will be met in use."""
+    """Grow ``seeds`` until each stratum has its quota. ``judged`` are the rows' points as they will be met in use.
+
+    Rows beyond those that have ``strata`` are chosen already, and are not returned.
+    """
     unit = np.float32(np.sqrt(points.var(axis=0).sum()) or 1)
     rows, probes = (torch.tensor((part - points.mean(axis=0)) / unit, device=device) for part in (points, judged))
     wanted = torch.tensor(targets - targets.mean(axis=0), device=device)
-    labels, chosen = torch.tensor(targets, device=device), list(seeds)
+    labels, chosen = torch.tensor(targets, device=device), [*range(len(strata), len(points)), *seeds]
     left, per_round = (
         quotas - np.bincount(strata[seeds], minlength=len(quotas)),
         -(-(quotas.sum() - len(seeds)) // ROUNDS),
@@ -99,4 +102,4 @@ def refine(
         parts = own[:, :offered], moments[:, :offered], moments[:, offered:], own[:, offered:]
         covariance, overlap, alignment, errors = (part.cpu().contiguous().numpy() for part in parts)
         chosen += list(candidates[pick(covariance, overlap, alignment, errors, strata[candidates], left, per_round)])
-    return np.array(chosen, int)
+    return np.array(chosen[len(points) - len(strata) :], int)
