@@ -107,7 +107,8 @@ def every_method():
     changes from no weighting, for regularised XGBoost; the last two are on the same rows with clean labels. CheckSel
     keeps half."""
     games = sv.DULShapley(), sv.DataShapley(), sv.DataBanzhaf(), sv.KNNShapley()
-    gradients = sv.TracIn(), sv.InfluenceFunction(), sv.LearningToReweight(), sv.CheckSelSubsampler(subset_size=0.5)
+    gradients = sv.TracIn(), sv.InfluenceFunction(), sv.LearningToReweight(), sv.MentorNet()
+    gradients += sv.CheckSelSubsampler(subset_size=0.5), sv.HOSTCPSubsampler(subset_size=0.5)
     records = []
     for seed, name in enumerate(TABLES):
         tasks = {"noisy": noisy_task(name, seed=seed), "clean": split(*encoded(name), seed)}

@@ -48,6 +48,8 @@ def datamodels():
     others += (
         sv.InfluenceFunction,
         sv.LearningToReweight,
+        sv.MentorNet,
+        sv.HOSTCPSubsampler,
         sv.CheckSelSubsampler,
         sv.GraNdSubsampler,
         sv.KCenterSubsampler,

@@ -26,8 +26,10 @@ if TYPE_CHECKING:
         CheckpointSelector,
         CheckSelSubsampler,
         GraNdSubsampler,
+        HOSTCPSubsampler,
         InfluenceFunction,
         LearningToReweight,
+        MentorNet,
         TracIn,
     )
     from skvalue.metrics import compare
@@ -46,6 +48,7 @@ __all__ = [
     "DataShapley",
     "DeepSetsSurrogate",
     "GraNdSubsampler",
+    "HOSTCPSubsampler",
     "IndicatorSurrogate",
     "InfluenceFunction",
     "KCenterSubsampler",
@@ -54,6 +57,7 @@ __all__ = [
     "LearningToReweight",
     "LeastCore",
     "LeaveOneOut",
+    "MentorNet",
     "Pipeline",
     "SizeAwareSurrogate",
     "TracIn",
@@ -78,7 +82,8 @@ _HOMES = {
     "dvrl": "DVRLWeighter",
     "games": "BetaShapley DULShapley DataBanzhaf DataShapley KNNShapley LeastCore LeaveOneOut value_players",
     "games.learned": "DeepSetsSurrogate IndicatorSurrogate SizeAwareSurrogate",
-    "gradients": "CheckSelSubsampler CheckpointSelector GraNdSubsampler InfluenceFunction LearningToReweight TracIn",
+    "gradients": "CheckSelSubsampler CheckpointSelector GraNdSubsampler HOSTCPSubsampler InfluenceFunction "
+    "LearningToReweight MentorNet TracIn",
     "metrics": "compare",
     "model_selection": "TrustedKFold",
     "selection": "KCenterSubsampler",

@@ -20,6 +20,8 @@ VALUATORS = [
     sv.TracIn(max_iter=6, n_checkpoints=3),
     sv.InfluenceFunction(max_iter=6),
     sv.LearningToReweight(max_iter=4, n_checkpoints=3),
+    sv.MentorNet(max_iter=6, n_checkpoints=3),
+    sv.HOSTCPSubsampler(subset_size=0.6, max_iter=3, n_checkpoints=3),
     sv.GraNdSubsampler(subset_size=0.6, n_runs=1, max_iter=2),
     sv.KCenterSubsampler(subset_size=0.6),
 ]

@@ -6,6 +6,8 @@ import pytest
 import torch
 from conftest import blobs, curve, flip, noisy
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
+from scipy.special import entr
 from sklearn import clone
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -17,6 +19,7 @@ from torch import nn
 import skvalue as sv
 from skvalue.adapters import feeds
 from skvalue.adapters.losses import RowLoss
+from skvalue.gradients import hostcp
 from skvalue.gradients.products import Gradients
 from skvalue.gradients.pursuit import fit_atoms, least_useful
 from skvalue.runtime.seeding import Seeded
@@ -24,7 +27,7 @@ from skvalue.selection import refine
 from skvalue.selection.facility import facility_location
 from skvalue.selection.k_center import farthest_first
 
-SUBSAMPLERS = [sv.CheckSelSubsampler, sv.GraNdSubsampler, sv.KCenterSubsampler]
+SUBSAMPLERS = [sv.CheckSelSubsampler, sv.GraNdSubsampler, sv.HOSTCPSubsampler, sv.KCenterSubsampler]
 
 
 def convnet(n_classes=3):
@@ -305,3 +308,73 @@ def test_objectives_mix_linearly_and_may_be_callables():
     assert_allclose(values(nn.functional.cross_entropy), values("loss"), atol=1e-6)
     assert_allclose(values({"loss": 1, "robustness": 2}), values("loss") + 2 * values("robustness"), atol=1e-5)
     assert not np.allclose(values("loss"), values("robustness"))
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        sv.KCenterSubsampler(),
+        sv.CheckSelSubsampler(),
+        sv.CheckSelSubsampler(selection="simsel"),
+        sv.HOSTCPSubsampler(by_loss=False, max_iter=1),
+    ],
+)
+def test_a_subset_fills_the_gaps_that_the_trusted_rows_leave(sampler):
+    rng, cluster = np.random.default_rng(1), np.arange(400) % 8
+    X = 6 * rng.normal(size=(8, 6))[cluster] + 0.3 * rng.normal(size=(400, 6))
+    trusted = (cluster < 4) & (np.arange(400) < 80)
+    fitted = clone(sampler).set_params(subset_size=4, random_state=0).fit(X, cluster % 2, trusted=trusted)
+    added = set(cluster[np.setdiff1d(fitted.sample_indices_, np.flatnonzero(trusted))])
+    assert added <= {4, 5, 6, 7}
+    assert len(added) >= 3
+
+
+def test_the_assignment_solves_its_programme_and_has_its_gradient():
+    costs = torch.tensor(np.random.default_rng(0).random(12), requires_grad=True)
+    chosen, softness = hostcp.assign(costs, 3.0), hostcp.SOFTNESS * float(costs.detach().std(correction=0))
+
+    def solved(costs):
+        def total(z):
+            return costs @ (1 - z) - softness * np.sum(entr(z) + entr(1 - z))
+
+        limits = {"bounds": [(1e-9, 1 - 1e-9)] * 12, "constraints": {"type": "eq", "fun": lambda z: z.sum() - 3}}
+        return minimize(total, np.full(12, 0.25), tol=1e-14, **limits).x
+
+    assert_allclose(chosen.detach(), solved(known := costs.detach().numpy()), atol=1e-4)
+    step = 1e-3 * np.random.default_rng(1).normal(size=12)
+    slope = torch.autograd.grad(chosen[best := int((chosen - 0.5).abs().argmin())], costs)[0].numpy() @ step
+    assert slope == pytest.approx((solved(known + step) - solved(known - step))[best] / 2, rel=0.02)
+
+
+def test_host_cp_learns_to_pass_over_wrong_labels():
+    X, y, wrong, held = noisy(600, 3, n_val=150)
+    sampler = sv.HOSTCPSubsampler(auditor=None, max_iter=10, random_state=0).fit(X, y, **held)
+    assert wrong[sampler.sample_indices_].mean() < 0.08
+    assert wrong[sampler.set_params(by_loss=False).fit(X, y, **held).sample_indices_].mean() > 0.2
+
+
+@pytest.mark.parametrize("curriculum", ["learned", "predefined"])
+def test_a_mentor_keeps_its_student_from_wrong_labels(curriculum):
+    X, y = load_digits(return_X_y=True)
+    (labels, wrong), held = flip(y[:600], 0.4), {"X_val": X[600:750] / 16, "y_val": y[600:750]}
+    module, X = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 10)), X.astype("f") / 16
+    settings = {"auditor": None, "max_iter": 60, "random_state": 0}
+    mentored = sv.MentorNet(module, curriculum=curriculum, percentile=60, **settings).fit(X[:600], labels, **held)
+    plain = sv.TracIn(module, **settings).fit(X[:600], labels, **held)
+    assert mentored.net_.score(X[750:], y[750:]) > plain.net_.score(X[750:], y[750:]) + 0.08
+    assert np.mean((mentored.values_ < 0) == wrong) > 0.9
+
+
+def test_a_learned_mentor_leaves_clean_labels_alone():
+    X, y = blobs(700, 3, sep=0.8)
+    fitted = sv.MentorNet(auditor=None, random_state=0).fit(X[:500], y[:500], X_val=X[500:], y_val=y[500:])
+    assert np.mean(fitted.values_ < 0) < 0.03
+
+
+def test_rows_that_no_checkpoint_predicts_stay_out_of_a_subset_of_images():
+    X, y = load_digits(return_X_y=True)
+    X, (labels, wrong) = X[:900].reshape(-1, 1, 8, 8) / 16, flip(y[:900], 0.4)
+    sampler = sv.CheckSelSubsampler(convnet(10), subset_size=0.1, max_iter=12, auditor=None, random_state=0)
+    assert wrong[sampler.fit(X, labels).sample_indices_].mean() < 0.12
+    assert wrong[sampler.set_params(drop_harmful=False).select(X, labels)].mean() > 0.2
+    assert np.ptp(np.bincount(labels[sampler.sample_indices_]) - np.bincount(labels) / 10) < 4

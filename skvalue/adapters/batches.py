@@ -151,7 +151,7 @@ class Weighting(Guest):
         # On class codes these two divide by the weights of the batch's classes, and not by its size.
         is_by_class = isinstance(criterion, nn.CrossEntropyLoss | nn.NLLLoss) and not inputs[1].is_floating_point()
         by_class = criterion.weight if is_by_class else None
-        return losses.mean() if by_class is None else losses.sum() / by_class[inputs[1]].sum()
+        return losses.mean() if not isinstance(by_class, Tensor) else losses.sum() / by_class[inputs[1]].sum()
 
     def on_batch_begin(self, net: NeuralNet, **kwargs: object) -> None:
         self.is_applied = False

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, cast
 
 import numpy as np
 import skorch
@@ -72,7 +72,9 @@ def kind_of(X: Rows) -> str:
 def _tensors(part: Item) -> Tensors:
     if isinstance(part, Mapping):
         return {name: _tensors(inner) for name, inner in part.items()}
-    return torch.as_tensor(np.require(part, requirements=["C", "W"])) if isinstance(part, np.ndarray) else part
+    if isinstance(part, np.ndarray):
+        return torch.as_tensor(np.require(part, requirements=["C", "W"]))
+    return cast(Tensors, part)
 
 
 def _stacks(X: Rows) -> bool:
@@ -148,7 +150,7 @@ class Feed:
         is_code = y.dtype.kind in "iub" and not self.float_labels
         return y.astype(np.int64 if is_code else FLOATS.get(self.dtype, np.float32))
 
-    def rows(self, X: Rows) -> "np.ndarray | Mapping | Served":
+    def rows(self, X: Rows) -> Item:
         """Return X as skorch takes it. Arrays stay arrays, which the user's dataset class may rely on."""
         if isinstance(X, Records) and X.is_in_memory and self.dataset:
             return self.cast(X.gathered())
@@ -157,13 +159,14 @@ class Feed:
         return Served(X, self)
 
     def laid_out(self, inputs: Tensors) -> Tensors:
-        is_image = self.channels_last and isinstance(inputs, Tensor) and inputs.ndim == 4
-        return torch.empty_like(inputs, memory_format=torch.channels_last).copy_(inputs) if is_image else inputs
+        if self.channels_last and isinstance(inputs, Tensor) and inputs.ndim == 4:
+            return torch.empty_like(inputs, memory_format=torch.channels_last).copy_(inputs)
+        return inputs
 
     def cut(self, X: "Rows | Tensor") -> Tensors:
         """A few rows as one batch of inputs, past any dataset class and collate function."""
         if isinstance(X, Records):
-            X = X.gathered() if X.is_in_memory else default_collate(list(X))
+            X = X.gathered() if X.is_in_memory else default_collate(list(map(_tensors, X)))
         return self.laid_out(_tensors(self.cast(X.toarray() if is_sparse(X) else X)))
 
     def batch(self, X: "Rows | Tensor", y: np.ndarray | Tensor) -> Batch:

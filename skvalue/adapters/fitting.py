@@ -102,7 +102,7 @@ class Walk:
             lesson = corrections.soft if takes_soft_labels(learner) and not is_resampled else corrections.single
         for name in {"sample_weight", weights_keyword(learner)} & set(rest[end].params):
             own = rest[end].params.pop(name)
-            if own is not None and not any(np.array_equal(own, counted) for counted in self.counted):
+            if own is not None and not any(np.array_equal(np.asarray(own), counted) for counted in self.counted):
                 self.counted.append(own)
                 own = check_weights(own, material.n_given)[material.kept[lesson.rows]]
                 lesson = lesson._replace(weights=lesson.weights * own)

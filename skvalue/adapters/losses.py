@@ -27,6 +27,11 @@ def prediction(outputs: Tensors) -> Tensor:
     return outputs if isinstance(outputs, Tensor) else prediction(outputs[0])
 
 
+def labels_in(y: Tensor) -> Tensor:
+    """One number for each row of a batch, on the CPU. Of shares of classes, it is the class that has most."""
+    return (y.reshape(len(y), -1).argmax(1) if y.numel() > len(y) else y.reshape(-1)).cpu()
+
+
 def matched(criterion: nn.Module, outputs: Tensors, y: Tensor) -> tuple[Tensors, Tensor]:
     """Give torch's own criteria the one output that they take, and any criterion numeric targets in its shape."""
     outputs = prediction(outputs) if type(criterion).__module__.startswith("torch.") else outputs

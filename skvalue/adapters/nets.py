@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.utils import Tags
 from skorch import NeuralNet, NeuralNetBinaryClassifier, NeuralNetClassifier
@@ -112,12 +113,12 @@ class AnyDataNet(Wrapper):
             return np.asarray(self.estimator.predict_proba(self.feed.rows(as_rows(X))))
 
     def _probabilities(self, X: Table) -> np.ndarray:
-        """skorch's base class leaves log probabilities, or the second class's alone, as the module gives them."""
-        outputs = self._forward(X)
-        if isinstance(self.estimator.criterion_, torch.nn.NLLLoss) and not isinstance(self.estimator, CLASSIFIERS):
-            return np.asarray(np.exp(outputs))
-        outputs = outputs.reshape(len(outputs), -1)
-        return np.c_[1 - outputs, outputs] if outputs.shape[1] == 1 else outputs
+        """Under other criteria than its usual ones, skorch leaves logits or one class's chance as they come."""
+        outputs = (outputs := self._forward(X)).reshape(len(outputs), -1)
+        if outputs.shape[1] == 1:
+            return np.asarray(np.c_[1 - outputs, outputs])
+        are_chances = (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, 0.01)
+        return np.asarray(outputs if are_chances else softmax(outputs, axis=1))
 
     @property
     def _classifies(self) -> bool:

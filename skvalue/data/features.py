@@ -1,6 +1,6 @@
 """The numeric view of X that skvalue's own models see. A user's estimator never sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -27,7 +27,7 @@ def as_table(X: Table, name: str = "X") -> Matrix | pd.DataFrame:
 
     Of a Dataset or a dict of inputs, return a sketch.
     """
-    if is_records(X):
+    if isinstance(X, Mapping) or is_records(X):
         X = Records.of(X).sketch()
     if is_polars(X):
         X = as_pandas(X) if hasattr(X, "columns") else X.to_numpy()

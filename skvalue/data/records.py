@@ -41,7 +41,7 @@ def _seeded() -> AbstractContextManager:
     return Seeded(0)
 
 
-def _pair(dataset: Sequence, row: int) -> tuple[Item, object]:
+def _pair(dataset: Table, row: int) -> tuple[Item, object]:
     """A row's input, and its label or None."""
     item = dataset[row]
     if not isinstance(item, tuple) or _descends_from(dataset, "SliceDataset"):
@@ -137,12 +137,12 @@ class Records:
         if not self.is_in_memory:
             with _seeded():
                 items = list(self)
-            if isinstance(items[0], Mapping):
-                return {name: np.stack([item[name] for item in items]) for name in items[0]}
-            return np.stack(items)
+            if named := [item for item in items if isinstance(item, Mapping)]:
+                return {name: np.stack([item[name] for item in named]) for name in named[0]}
+            return np.stack(list(map(np.asarray, items)))
         numbers = np.searchsorted(self.starts, self.rows, "right") - 1
 
-        def cut(arrays: Sequence[np.ndarray]) -> np.ndarray:
+        def cut(arrays: Sequence[Table]) -> np.ndarray:
             parts = [np.asarray(arrays[n])[self.rows[numbers == n] - self.starts[n]] for n in np.unique(numbers)]
             return (
                 parts[0] if len(parts) == 1 else np.concatenate(parts)[np.argsort(np.argsort(numbers, kind="stable"))]

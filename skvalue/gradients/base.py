@@ -57,7 +57,7 @@ class GradientValuator(BaseValuator):
     estimator: Network | None
     objective: Objective = "loss"
     perturbation: Perturbation = None
-    layers: str
+    layers = "last"
     max_iter: int | None
     verbose: int
     n_checkpoints: int
@@ -278,3 +278,8 @@ class GradientValuator(BaseValuator):
             "influence": np.hstack(influences),
         }
         return pd.DataFrame({"query": row_index(X, y).repeat(len(ranks)).to_flat_index(), **columns})
+
+
+def without(*names: str) -> Constraints:
+    """The constraints of a gradient method that lacks some of the usual parameters."""
+    return {name: rule for name, rule in GradientValuator._parameter_constraints.items() if name not in names}

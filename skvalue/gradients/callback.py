@@ -30,6 +30,12 @@ class Checkpoint(NamedTuple):
     batch: Batch
 
 
+def count_steps(net: NeuralNet, rows: Sized) -> int:
+    """The training steps of all the epochs."""
+    size = net.get_params_for("iterator_train").get("batch_size", net.batch_size)
+    return int(net.max_epochs * (-(-len(rows) // size) if size > 0 else 1))
+
+
 def live_gradients(net: NeuralNet, layers: str, X: Rows) -> Gradients:
     """Those of a net in training, for rows like X."""
     return Gradients(net.module_, RowLoss.of(net), layers, X[:2], Feed.of(net, X).quickened(net.module_, X))
@@ -122,8 +128,7 @@ class CheckpointSelector(Versioned, Callback):
         # Only now, as a later callback may have made a new module when the training began.
         self.gradients_ = live_gradients(net, self.layers, X := as_rows(self.X_val))
         self.held_ = self.gradients_.load(X, np.asarray(labels_of(self.X_val, self.y_val)))
-        size = net.get_params_for("iterator_train").get("batch_size", net.batch_size)
-        n_steps = net.max_epochs * (-(-len(dataset_train) // size) if size > 0 else 1)
+        n_steps = count_steps(net, dataset_train)
         if self.rule == "even":
             steps = np.linspace(0, n_steps, self.n_checkpoints, endpoint=False)
         else:  # the loss falls fastest at first, so candidates are densest there

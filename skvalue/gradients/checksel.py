@@ -15,6 +15,8 @@ from skvalue.adapters.wrappers import outputs_of
 from skvalue.audit import LabelAuditor
 from skvalue.data import Problem
 from skvalue.data.rows import sample
+from skvalue.evidence import experts
+from skvalue.evidence.kernel import KernelExpert
 from skvalue.gradients.base import GradientValuator
 from skvalue.gradients.boosted import train_booster
 from skvalue.gradients.callback import CheckpointSelector
@@ -231,6 +233,8 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         return ERROR_PENALTY * (is_default and not (problem.audit and problem.audit.shifted))
 
     def _meter_for(self, problem: Problem, trajectory: Trajectory, roles: Roles) -> CheckSelMeter:
+        if self.assignment == "neighbour" and not self.checkpoints_:
+            raise ValueError("assignment='neighbour' needs batches. Train the net with a CheckpointSelector.")
         batches = [checkpoint.batch for checkpoint in self.checkpoints_] if self.assignment == "neighbour" else None
         form = self.centre and self.layers == "last", self.second_order, batches, self._penalty(problem)
         return CheckSelMeter(trajectory, roles.panels[0], *form)
@@ -298,7 +302,22 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
     def _harmful(self, problem: Problem, values: np.ndarray) -> np.ndarray:
         if self.objective != "loss":  # a low value is then no sign of a wrong label
             return super()._harmful(problem, values)
-        return weigh_values(problem, values).flagged
+        flagged = weigh_values(problem, values).flagged
+        if problem.audit is None and self._trees is None and self._reader.is_opaque and problem.n_classes:
+            return flagged & (self._margins(self._course(problem), problem.pool) < 0)  # the others are only hard
+        return flagged
+
+    def _margins(self, course: Course, rows: np.ndarray) -> np.ndarray:
+        """By how much each label leads: at the checkpoints, and for a kernel model that has not seen its row.
+
+        The latter learns from these rows, and so makes up for checkpoints from another domain.
+        """
+        problem, points = course.problem, self._points(course, rows, 0)[0]
+        labels = problem.codec.matrix(problem.y[rows])
+        data = experts.Rows(points, points, labels, np.ones(len(rows)), problem.folds.units[rows], [])
+        votes = KernelExpert(np.ones(points.shape[1], np.float32), True, None).fit_predict(data)
+        leads = (votes * labels).sum(axis=1) - np.where(labels, -np.inf, votes).max(axis=1)
+        return np.asarray(leads + self._meter.trajectory.margins(self._device(), course.X[rows], course.y[rows]))
 
     def _choose(self, problem: Problem, rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
         if self.selection == "top":
@@ -312,7 +331,7 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
             kept = steer(trajectory, judges, X[rows], y[rows], wanted, values, strata[rows], size, device)
             shares = np.bincount(strata[rows[kept]])
         elif self._reader.is_opaque and self.drop_harmful and problem.n_classes:
-            kept = learnable(trajectory.margins(device, X[rows], y[rows]), strata[rows], size)
+            kept = learnable(self._margins(course, rows), strata[rows], size)
         rows = np.r_[rows[kept], self._given(problem)]
         points, judged = self._points(course, rows, judges.mix.get("robustness", 0) / sum(judges.mix.values()))
 
@@ -333,8 +352,11 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
             if self._reader.is_opaque and course.X.ndim > 2:  # hidden features alone forget how rows of a class differ
                 points = side_by_side(points, course.problem.inputs.tables[0][rows])
             return points, points
-        clean, noisy = course.X[rows], course.perturbed(rows)
-        if self.estimator is not None:
-            clean, noisy = (self._meter.trajectory.features(self._device(), X, course.y[rows]) for X in (clean, noisy))
+        clean, noisy = (
+            np.asarray(X)
+            if self.estimator is None
+            else self._meter.trajectory.features(self._device(), X, course.y[rows])
+            for X in (course.X[rows], course.perturbed(rows))
+        )
         is_perturbed = np.random.default_rng(course.problem.seed).random((len(rows), 1)) < perturbed_share
         return clean, np.where(is_perturbed, noisy, clean)

@@ -14,7 +14,7 @@ from skvalue.audit import LabelAuditor
 from skvalue.base import COUNT
 from skvalue.data import Problem
 from skvalue.evidence.recall import Flagger
-from skvalue.gradients.base import GradientValuator
+from skvalue.gradients.base import GradientValuator, without
 from skvalue.gradients.course import Course, Roles
 from skvalue.gradients.meters import Meter
 from skvalue.gradients.networks import Network
@@ -128,11 +128,7 @@ class GraNdSubsampler(Subsampler, GradientValuator):
     """
 
     _parameter_constraints: ClassVar[Constraints] = {
-        **{
-            k: v
-            for k, v in GradientValuator._parameter_constraints.items()
-            if k not in ("objective", "perturbation", "n_checkpoints")
-        },
+        **without("objective", "perturbation", "n_checkpoints"),
         **Subsampler._parameter_constraints,
         "criterion": [StrOptions({"grand", "el2n"})],
         "n_runs": [COUNT],

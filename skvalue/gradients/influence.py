@@ -17,7 +17,7 @@ from skvalue.audit import LabelAuditor
 from skvalue.base import POSITIVE
 from skvalue.data import Problem
 from skvalue.data.rows import sample, take
-from skvalue.gradients.base import GradientValuator
+from skvalue.gradients.base import GradientValuator, without
 from skvalue.gradients.course import Course, Perturbation, Roles
 from skvalue.gradients.meters import Meter
 from skvalue.gradients.networks import Network
@@ -27,6 +27,7 @@ from skvalue.runtime.seeding import Seeded
 from skvalue.utility.batched import reproducible_penalty
 
 HESSIAN_CELLS = 2**22  # input numbers that the Hessian is estimated from
+OPAQUE_ROWS = {"last": 4000, "all": 256}  # at most, where a row may cost far more than its numbers suggest
 DAMPING = {"last": 0.01, "all": 0.3}
 MAX_SOLVER_STEPS = 200
 
@@ -41,14 +42,15 @@ class InverseHessian(Meter):
 
     def directions(self, panels: list[Judges], device: Device) -> list[Tensor]:
         slopes, damping = super().directions(panels, device)[0].to(device), self.damping.to(device)
-        hessian = self.trajectory.on(device).hessian(self.X, self.y)
+        hessian = self.trajectory.on(device).curvature(self.X, self.y)
         return [torch.stack([conjugate_gradients(lambda v: hessian(v) + damping * v, slope) for slope in slopes]).cpu()]
 
 
 class InfluenceFunction(GradientValuator):
     """The first-order rise of the objective if a row were left out and the model refitted.
 
-    The inverse Hessian is applied by conjugate gradients and never formed.
+    The inverse Hessian is applied by conjugate gradients and never formed. Over all layers the Gauss-Newton matrix
+    stands for the Hessian, as the loss is not convex.
 
     Parameters
     ----------
@@ -58,8 +60,8 @@ class InfluenceFunction(GradientValuator):
         values match real leave-one-out refits. In XGBoost, LightGBM and scikit-learn's gradient boosting, a row's
         effect on each leaf is followed through the later trees; in a ``FrozenEstimator`` they are not trained again.
     damping : float, default=None
-        Added to a network's Hessian, which is not at a minimum. None is 0.01 for the last layer and 0.3 for all, where
-        the loss is not convex. A linear model has its own penalty instead.
+        Added to a network's Hessian, which is not at a minimum. None is 0.01 for the last layer and 0.3 for all.
+        A linear model has its own penalty instead.
     objective : {"loss", "robustness", "fairness"}, dict or callable, default="loss"
         What rows should lower on the validation rows: their loss; their loss when perturbed; the equalised-odds gap
         between the groups in ``score_params["sensitive_features"]``; a dict of these with weights; or a differentiable
@@ -141,7 +143,7 @@ class InfluenceFunction(GradientValuator):
     """
 
     _parameter_constraints: ClassVar[Constraints] = {
-        **{k: v for k, v in GradientValuator._parameter_constraints.items() if k not in ("n_checkpoints",)},
+        **without("n_checkpoints"),
         "damping": [POSITIVE, None],
     }
     _takes_trees = _takes_trained = True
@@ -198,7 +200,8 @@ class InfluenceFunction(GradientValuator):
 
     def _meter_for(self, problem: Problem, trajectory: Trajectory, roles: Roles) -> Meter:
         X, y = self._reader.rows(problem)
-        curved = sample(roles.train, max(HESSIAN_CELLS // row_cells(X), 256), problem.seed)
+        most = OPAQUE_ROWS[self.layers] if self._reader.is_opaque else np.inf
+        curved = sample(roles.train, int(np.clip(HESSIAN_CELLS // row_cells(X), 256, most)), problem.seed)
         return InverseHessian(trajectory, X[curved], y[curved], self._damping)
 
     def _fit_linear(self, problem: Problem, rows: np.ndarray) -> tuple[nn.Module, RowLoss, Tensor]:

@@ -61,14 +61,16 @@ def check_network(estimator: Network) -> None:
 
 def looks_up(estimator: Network) -> bool:
     """Whether a network has embeddings."""
+    own = thawed(estimator)
     with Seeded(0):
-        module = own = thawed(estimator)
         if isinstance(own, NeuralNet):
-            module = (
+            own = (
                 own.module_ if own.initialized_ else own.initialized_instance(own.module, own.get_params_for("module"))
             )
-        layers = (module() if isinstance(module, type) else module).modules()
-    return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
+        module = own() if isinstance(own, type) else own
+    return isinstance(module, nn.Module) and any(
+        isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules()
+    )
 
 
 def make_net(

@@ -240,9 +240,32 @@ class Gradients:
             return torch.stack(list(map(alone, range(len(batch[1])))))
 
     @torch.enable_grad()
-    def hessian(self, X: Source, y: Targets = None) -> Callable[[Tensor], Tensor]:
-        """Return the product with the Hessian of the rows' mean loss, which is never formed."""
+    def curvature(self, X: Source, y: Targets = None) -> Callable[[Tensor], Tensor]:
+        """Return the product with the Gauss-Newton matrix of the rows' mean loss, which is never formed.
+
+        For the last layer that is the Hessian. For all layers it leaves out the part that is not convex.
+        """
+        batches = list(self.batches(X, y))
+        n_rows, first = sum(len(batch[1]) for batch in batches), self._curvature(batches[0])
+        if self.layers == "last":
+            parts = [first, *map(self._curvature, batches[1:])]
+            return lambda v: torch.stack([part(v) for part in parts]).sum(0) / n_rows
+        # Whole graphs are large, so only one is kept.
+        return lambda v: sum((self._curvature(batch)(v) for batch in batches[1:]), first(v)) / n_rows
+
+    @torch.enable_grad()
+    def _curvature(self, batch: Batch) -> Callable[[Tensor], Tensor]:
         with twice_differentiable(self.module):
-            loss = torch.cat([self.run(batch, True).losses for batch in self.batches(X, y)]).mean()
-        slope = flat(torch.autograd.grad(loss, self.parameters, create_graph=True, materialize_grads=True))
-        return lambda v: flat(torch.autograd.grad(slope, self.parameters, v, retain_graph=True, materialize_grads=True))
+            done = self.run(batch, self.layers == "all")
+        slopes = torch.autograd.grad(done.losses.sum(), done.logits, create_graph=True)[0]
+        logits = done.logits if self.layers == "all" else self.last(done.hidden)
+        # The gradient is linear in the slopes, so its own gradient in those says how the logits move along a direction.
+        probe = torch.zeros_like(logits, requires_grad=True)
+        pulled = flat(torch.autograd.grad(logits, self.parameters, probe, create_graph=True, materialize_grads=True))
+
+        def product(direction: Tensor) -> Tensor:
+            moves = torch.autograd.grad(pulled, probe, direction, retain_graph=True)
+            bends = torch.autograd.grad(slopes, done.logits, moves, retain_graph=True, materialize_grads=True)
+            return flat(torch.autograd.grad(logits, self.parameters, bends, retain_graph=True, materialize_grads=True))
+
+        return product

@@ -60,7 +60,7 @@ def diverse_subset(
         )
         if selection != "refined":
             return seeds
-        inside = (part[np.r_[cell, given]] for part in (points, judged, targets))
+        inside = points[both := np.r_[cell, given]], judged[both], targets[both]
         return cell[refine(*inside, strata[cell], quotas, np.searchsorted(cell, seeds), rng, device)]
 
     return choose_by_cell(points, strata[:n_free], size, CELL_CHOICES * len(strata) / size, choose, shares)

@@ -64,7 +64,9 @@ def choose_by_cell(
     counts = np.array([np.bincount(strata[free], minlength=n_strata) for free, _ in parts])
     totals = apportion(counts.sum(axis=0) if shares is None else shares, size, at_least_one=True)
     quotas = np.transpose([apportion(column, total) for column, total in zip(counts.T, totals, strict=True)])
-    return np.concatenate([choose(*part, quota) for part, quota in zip(parts, quotas, strict=True) if quota.any()])
+    return np.concatenate(
+        [choose(free, given, quota) for (free, given), quota in zip(parts, quotas, strict=True) if quota.any()]
+    )
 
 
 def top_by_stratum(scores: np.ndarray, strata: np.ndarray, size: int) -> np.ndarray:

@@ -90,7 +90,7 @@ def refine(
         candidates = np.concatenate([open_rows[strata[open_rows] == s][:count] for s, count in enumerate(offers)])
         judges = rng.permutation(len(points))[:JUDGES]
         basis, asked = rows[chosen], torch.cat([rows[candidates], probes[judges]])
-        gram = _kernel(basis, basis) + RIDGE * torch.eye(len(basis), device=device)
+        gram = _kernel(basis, basis) + RIDGE * torch.eye(len(basis), dtype=basis.dtype, device=device)
         reach, offered = _kernel(asked, basis), len(candidates)
         solved = torch.cholesky_solve(torch.cat([reach[:offered].T, wanted[chosen]], 1), torch.linalg.cholesky(gram))
         prior = torch.cat([_kernel(asked, asked[:offered]), wanted[np.r_[candidates, judges]]], 1)

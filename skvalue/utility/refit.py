@@ -114,7 +114,7 @@ class RefitUtility(Utility):
             judges = problem.inputs.take(split.judges), y_judges, params
             size = 8 * (len(y) + len(y_judges)) * (problem.inputs.tables[0].shape[1] + 2)
             rest = problem.codec.classes, self.empty_output(split), size, problem.seed, self.scoring in LOG_SCORES
-            self.last = split, Job(self.template, self.scorer, *train, *judges, *rest)
+            self.last = split, Job(self.template, self.scorer, *(*train, *judges, *rest))
             if self.has_trees and self.influences is not None:
                 self.last[1].influence = self._influence(split)
         return self.last[1]
