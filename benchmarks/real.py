@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 from data import averaged, by_hand, careful, judged, local, paired, timed
-from images import cifar, resnet_features
+from images import resnet_features
+from nets import cifar
 from noise import TABLES, noisy_task
 from sklearn.datasets import make_classification
 from sklearn.feature_extraction.text import TfidfVectorizer

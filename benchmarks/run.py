@@ -1,4 +1,4 @@
-"""Run benchmarks, and write their tables into docs/benchmarks.md.
+"""Run benchmarks, and write their tables into the pages in docs/benchmarks.
 
 python benchmarks/run.py [--data-dir FOLDER] [SECTION ...]
 """
@@ -9,10 +9,13 @@ import re
 import time
 from pathlib import Path
 
+import attribution
 import data
 import games
 import gpu
 import images
+import large_inputs
+import networks
 import noise
 import real
 import scale
@@ -22,8 +25,23 @@ import timing
 import training
 import trees
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-MODULES = training, noise, real, shift, games, trees, subsets, images, scale, timing, gpu
+PAGES = sorted((Path(__file__).parents[1] / "docs" / "benchmarks").glob("*.md"))
+MODULES = (
+    training,
+    noise,
+    real,
+    shift,
+    games,
+    trees,
+    subsets,
+    images,
+    networks,
+    attribution,
+    large_inputs,
+    scale,
+    timing,
+    gpu,
+)
 
 
 def cell(value):
@@ -48,7 +66,7 @@ def render(section):
 
 
 def main():
-    names = re.findall(r"<!-- (\w+) -->", PAGE.read_text())
+    names = {name: page for page in PAGES for name in re.findall(r"<!-- (\w+) -->", page.read_text())}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(names)}; the default is all but gpu")
     parser.add_argument("--data-dir", help="local copies of the data; without it, what OpenML has is fetched")
@@ -64,8 +82,8 @@ def main():
             print(f"{name}: skipped, {error}")
             continue
         print(f"{name}, {time.perf_counter() - start:.0f} s\n{text}", flush=True)
-        before, rest = PAGE.read_text().split(f"<!-- {name} -->")
-        PAGE.write_text(f"{before}<!-- {name} -->\n{text}\n{rest[rest.index('<!-- / -->') :]}")
+        before, rest = names[name].read_text().split(f"<!-- {name} -->")
+        names[name].write_text(f"{before}<!-- {name} -->\n{text}\n{rest[rest.index('<!-- / -->') :]}")
 
 
 if __name__ == "__main__":

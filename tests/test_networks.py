@@ -185,7 +185,8 @@ def test_early_stopping_with_rare_classes(split):
 def test_a_pickled_checkpoint_is_a_plain_net_without_the_rows(tmp_path):
     estimator = net(callbacks=[callbacks.Checkpoint(None, f_pickle="net.pkl", dirname=tmp_path)])
     fitted = sv.LearningToReweight(estimator, verbose=1).fit(X, Y, sample_weight=1 + Y, **HELD)
-    assert b"skvalue" not in (saved := (tmp_path / "net.pkl").read_bytes())
+    saved = (tmp_path / "net.pkl").read_bytes()
+    assert b"skvalue" not in saved
     assert_allclose(pickle.loads(saved).predict_proba(X32), fitted.net_.predict_proba(X32))
 
 

@@ -6,12 +6,14 @@ The iterator notes which rows each batch holds, and hooks on the criterion weigh
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from copy import copy
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import skorch
 import torch
 from skorch import NeuralNet
+from skorch.dataset import unpack_data
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 
@@ -23,8 +25,8 @@ from skvalue.adapters.losses import Tensors, matched, row_by_row
 class Slices:
     """Shuffled batches with their rows, cut out of the arrays: several times faster than a DataLoader."""
 
-    def __init__(self, X: Rows, feed: Feed, dataset: skorch.dataset.Dataset, batch_size: int, **_: object) -> None:
-        self.X, self.feed, self.y, self.batch_size = X, feed, dataset.y, batch_size
+    def __init__(self, X: Rows, feed: Feed, y: np.ndarray, batch_size: int) -> None:
+        self.X, self.feed, self.y, self.batch_size = X, feed, y, batch_size
 
     def __len__(self) -> int:
         return -(-len(self.y) // self.batch_size)
@@ -69,21 +71,35 @@ class _Noting:
             yield batch
 
 
-class StandIn:
-    """Takes the place of one of a net's iterators, and is pickled as that iterator."""
+def _laid_out(feed: Feed, own: Collate, items: list[Batch]) -> Batch:
+    inputs, y = unpack_data(own(items))
+    return feed.laid_out(inputs), y
 
-    def __init__(
-        self, weighting: "Weighting", own: Callable[..., DataLoader], slices: Callable[..., Slices] | None = None
-    ) -> None:
-        self.weighting, self.own, self.slices = weighting, own, slices
+
+@dataclass
+class StandIn:
+    """Takes the place of one of a net's iterators, and is pickled as that iterator.
+
+    With ``sliced`` rows it cuts the batches itself. A ``feed`` may give images another layout.
+    """
+
+    weighting: "Weighting"
+    own: Callable[..., DataLoader]
+    feed: Feed
+    sliced: Rows | None = None
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object]]:
         return copy, (self.own,)
 
-    def __call__(self, dataset: Dataset, collate_fn: Collate | None = None, **options: object) -> Iterable:
+    def __call__(
+        self, dataset: skorch.dataset.Dataset, batch_size: int, collate_fn: Collate | None = None, **options: object
+    ) -> Iterable:
         weighting, weights = self.weighting, self.weighting.weights_of(dataset)
-        if self.slices and weights is not None:
-            return _Noting(weighting, self.slices(dataset, **options), weights)
+        if self.sliced is not None and weights is not None:
+            return _Noting(weighting, Slices(self.sliced, self.feed, dataset.y, batch_size), weights)
+        options["batch_size"] = batch_size
+        if self.feed.channels_last and self.own is DataLoader:
+            collate_fn = partial(_laid_out, self.feed, collate_fn or default_collate)
         if weights is None or not weighting.is_uneven:
             return self.own(dataset, **options, **({"collate_fn": collate_fn} if collate_fn else {}))
         collate = partial(_collate, collate_fn or default_collate)

@@ -1,7 +1,6 @@
 """Making a plain skorch net behave like any other estimator: any dtype, row weights, a fresh start."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,9 +10,11 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 from skorch import NeuralNet, NeuralNetBinaryClassifier, NeuralNetClassifier
 from skorch.callbacks import Callback
+from skorch.dataset import Dataset
+from torch.utils.data import DataLoader
 
 from skvalue._typing import Column, Table
-from skvalue.adapters.batches import Slices, StandIn, Weighting
+from skvalue.adapters.batches import StandIn, Weighting
 from skvalue.adapters.feeds import Feed, Rows, as_rows
 from skvalue.adapters.guests import Guest, Party, Usher, interruptible
 from skvalue.adapters.samplers import feasible_split
@@ -57,21 +58,29 @@ def to_cpu(net: NeuralNet) -> NeuralNet:
     return net.initialize_optimizer()
 
 
+def is_bare(net: NeuralNet) -> bool:
+    """Tell whether nothing in the net watches a validation loss, or has a say in how batches are made."""
+    options = {"shuffle": True} | net.get_params_for("iterator_train")
+    is_plain = options.pop("shuffle") and set(options) <= {"batch_size"} and not net.callbacks
+    return is_plain and net.iterator_train is DataLoader and net.dataset is Dataset
+
+
 def fit_net(
     net: NeuralNet,
     X: Rows,
     y: np.ndarray,
     weights: np.ndarray | None,
     callbacks: Sequence[Callback] = (),
-    in_slices: bool = False,
+    is_quick: bool = False,
     **params: object,
 ) -> Feed:
     """Fit an unfitted skorch net in place, on class codes or numeric targets, with callbacks that it does not keep.
 
-    ``in_slices`` cuts shuffled batches straight out of the arrays, in place of the net's own iterator.
+    ``is_quick`` allows another layout of images, and for a bare net batches that are cut straight out of the arrays.
     """
     # The weights' scale would act as a learning rate.
     weighting, party = Weighting(np.ones(len(y)) if weights is None else weights / weights.mean()), Party(callbacks)
+    in_slices = is_quick and is_bare(net)
     own = net.callbacks if isinstance(net.callbacks, list | tuple) else []
     changes = {
         "callbacks": [Usher(party, net.warm_start), weighting, *own, party],
@@ -81,9 +90,10 @@ def fit_net(
     }
     with autograd(), set_meanwhile(net, **changes):
         feed = Feed.of(net.initialize(), X)
-        slices = partial(Slices, X, feed.quickened(net.module_, X)) if in_slices else None
+        quick = feed.quickened(net.module_, X) if is_quick else feed
         weighting.X = feed.rows(X)
-        train, valid = StandIn(weighting, net.iterator_train, slices), StandIn(weighting, net.iterator_valid)
+        train = StandIn(weighting, net.iterator_train, quick, X if in_slices else None)
+        valid = StandIn(weighting, net.iterator_valid, quick)
         with interruptible(), set_meanwhile(net, iterator_train=train, iterator_valid=valid):
             net.fit(weighting.X, feed.targets(y), **params)
     net.callbacks_ = [pair for pair in net.callbacks_ if not isinstance(pair[1], Guest)]

@@ -218,7 +218,7 @@ class GradientValuator(BaseValuator):
         X : table of length n_samples
             Rows with the columns seen in :meth:`fit`.
         y : array-like of shape (n_samples,)
-            Their labels, of the classes seen in :meth:`fit`, or their targets.
+            Their labels, of the classes seen in :meth:`fit`, or their targets. None takes them from a Dataset.
 
         Returns
         -------

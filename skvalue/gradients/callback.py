@@ -19,15 +19,25 @@ from skvalue.gradients.pursuit import fit_atoms, least_useful, published_evictio
 from skvalue.runtime.state import Versioned
 
 CANDIDATES_A_SLOT = 4  # each candidate costs a validation pass
+BATCH_CELLS = 2**21  # input numbers of its batch that a checkpoint keeps
 
 
 class Checkpoint(NamedTuple):
-    """A copy, on the CPU, of the module's state before a training step, with that step's number, rate and batch."""
+    """A copy, on the CPU, of the module's state before a training step, with that step's number, rate and batch.
+
+    Of a batch of more than two million numbers it keeps the first rows.
+    """
 
     step: int
     learning_rate: float
     state: dict[str, Tensor]
     batch: Batch
+
+
+def _kept(batch: Batch) -> Batch:
+    inputs, y = batch
+    n_rows = max(1, BATCH_CELLS // inputs[0].numel()) if isinstance(inputs, Tensor) else len(y)
+    return moved((inputs[:n_rows] if isinstance(inputs, Tensor) else inputs, y[:n_rows]), "cpu", copy=True)
 
 
 def count_steps(net: NeuralNet, rows: Sized) -> int:
@@ -167,7 +177,7 @@ class CheckpointSelector(Versioned, Callback):
             del self.checkpoints_[evicted]
         state = {name: value.detach().to("cpu", copy=True) for name, value in net.module_.state_dict().items()}
         rate = float(net.optimizer_.param_groups[0]["lr"])
-        self.checkpoints_.append(Checkpoint(self.step_, rate, state, moved(batch, "cpu", copy=True)))
+        self.checkpoints_.append(Checkpoint(self.step_, rate, state, _kept(batch)))
 
     def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
         fall, (atoms, norms) = self._fall(self.gradients_.outcomes(self.held_)[1]), self._atoms()

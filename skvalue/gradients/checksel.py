@@ -46,8 +46,9 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
     Parameters
     ----------
     estimator : torch module, skorch net or boosted trees, default=None
-        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
-        end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, also from a Dataset or
+        a dict, and must end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        One in a ``FrozenEstimator`` is read as it stands, or at the checkpoints of its :class:`CheckpointSelector`.
         XGBoost, LightGBM and scikit-learn's gradient boosting get X as it is too, and in a ``FrozenEstimator`` are not
         trained again. ``layers``, ``max_iter`` and ``device`` do not concern them.
     subset_size : float or int, default=0.2
@@ -59,7 +60,8 @@ class CheckSelSubsampler(Subsampler, GradientValuator):
         is their plain choice of the highest values, which ignores class shares and trains poor models. For
         boosted trees, "refined" adds the rows that the full model predicts and a model of the subset does not yet.
     drop_harmful : bool, default=True
-        Leave out the flagged rows. False is the published form.
+        Leave out the flagged rows; of images and tokens, also those whose labels the checkpoints do not predict, as far
+        as the subset's size allows. False is the published form.
     checkpoint_rule : {"residual", "published", "even"}, default="residual"
         The ``rule`` of :class:`CheckpointSelector`.
     centre : bool, default=True

@@ -47,8 +47,9 @@ class GraNdSubsampler(Subsampler, GradientValuator):
     Parameters
     ----------
     estimator : torch module or skorch net, default=None
-        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
-        end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, also from a Dataset or
+        a dict, and must end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        One in a ``FrozenEstimator`` is read as it stands.
     subset_size : float or int, default=0.5
         A share or a count of the untrusted rows. Trusted rows come on top.
     criterion : {"grand", "el2n"}, default="grand"
@@ -205,7 +206,7 @@ class GraNdSubsampler(Subsampler, GradientValuator):
         X : table of length n_samples
             Rows with the columns seen in :meth:`fit`.
         y : array-like of shape (n_samples,)
-            Their labels, of the classes seen in :meth:`fit`, or their targets.
+            Their labels, of the classes seen in :meth:`fit`, or their targets. None takes them from a Dataset.
 
         Returns
         -------

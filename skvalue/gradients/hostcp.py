@@ -148,8 +148,8 @@ class HOSTCPSubsampler(Subsampler, GradientValuator):
     Parameters
     ----------
     estimator : torch module or skorch net, default=None
-        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
-        end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, also from a Dataset or
+        a dict, and must end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
     subset_size : float or int, default=0.2
         A share or a count of the untrusted rows. Trusted rows come on top, and the others fill their gaps.
     by_loss : bool, default=True

@@ -58,7 +58,8 @@ class InfluenceFunction(GradientValuator):
         None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, and must end in a
         ``torch.nn.Linear`` layer. The two linear models, with their L2 penalty, are fitted to their optimum, where the
         values match real leave-one-out refits. In XGBoost, LightGBM and scikit-learn's gradient boosting, a row's
-        effect on each leaf is followed through the later trees; in a ``FrozenEstimator`` they are not trained again.
+        effect on each leaf is followed through the later trees. Trees or a network in a ``FrozenEstimator`` are not
+        trained again.
     damping : float, default=None
         Added to a network's Hessian, which is not at a minimum. None is 0.01 for the last layer and 0.3 for all.
         A linear model has its own penalty instead.

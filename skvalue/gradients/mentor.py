@@ -163,8 +163,8 @@ class MentorNet(GradientValuator):
     Parameters
     ----------
     estimator : torch module or skorch net, default=None
-        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
-        end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, also from a Dataset or
+        a dict, and must end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
     curriculum : {"auto", "learned", "predefined"}, default="auto"
         "learned" fits the mentor to tell the trusted or validation rows from the same with shuffled labels, and
         estimates the share of right labels from the training rows. "predefined" is the paper's fixed rule, whose weight

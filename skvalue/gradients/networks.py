@@ -9,7 +9,6 @@ import torch
 from sklearn.frozen import FrozenEstimator
 from skorch import NeuralNet, NeuralNetBinaryClassifier, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import Callback
-from skorch.dataset import Dataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
@@ -18,7 +17,7 @@ from skvalue._typing import Device
 from skvalue.adapters.feeds import Feed, Rows, evaluating, forward
 from skvalue.adapters.kinds import samplers_of
 from skvalue.adapters.losses import Tensors, prediction
-from skvalue.adapters.nets import fit_net, perceptron, untrained
+from skvalue.adapters.nets import fit_net, is_bare, perceptron, untrained
 from skvalue.runtime.seeding import Seeded
 
 WIDTHS = 128, 64
@@ -89,18 +88,11 @@ def make_net(
         epochs = int(np.clip(STEPS * batch_size // n_rows, 2, MAX_EPOCHS))
         settings = {"optimizer": torch.optim.Adam, "lr": LEARNING_RATE, "batch_size": batch_size, "max_epochs": epochs}
         net = (_classifier(module, X, n_classes) if n_classes else _Regressor(module)).set_params(**settings)
-    if _is_bare(net):
+    if is_bare(net):
         net.set_params(train_split=None)
     elif net.iterator_train is DataLoader and not samplers_of(net) and not hasattr(net, "iterator_train__shuffle"):
         net.set_params(iterator_train__shuffle=True)
     return net.set_params(device=device, verbose=0, max_epochs=max_iter or net.max_epochs)
-
-
-def _is_bare(net: NeuralNet) -> bool:
-    """Tell whether nothing in the net watches a validation loss, or has a say in how batches are made."""
-    options = {"shuffle": True} | net.get_params_for("iterator_train")
-    is_plain = options.pop("shuffle") and set(options) <= {"batch_size"} and not net.callbacks
-    return is_plain and net.iterator_train is DataLoader and net.dataset is Dataset
 
 
 def _classifier(module: nn.Module, X: Rows, n_classes: int) -> NeuralNet:
@@ -139,4 +131,4 @@ class Progress(Callback):
 def train(net: NeuralNet, X: Rows, y: np.ndarray, weights: np.ndarray, callbacks: list[Callback], verbose: int) -> Feed:
     """Fit in place, with further callbacks that the fitted net does not keep."""
     with tqdm(total=net.max_epochs, desc="Training", unit="epoch", disable=not verbose) as bar:
-        return fit_net(net, X, y, weights, [*callbacks, Progress(bar)], _is_bare(net))
+        return fit_net(net, X, y, weights, [*callbacks, Progress(bar)], is_quick=True)

@@ -46,8 +46,8 @@ class LearningToReweight(GradientValuator):
     Parameters
     ----------
     estimator : torch module or skorch net, default=None
-        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
-        end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, also from a Dataset or
+        a dict, and must end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
     objective : {"loss", "robustness", "fairness"}, dict or callable, default="loss"
         What rows should lower on the validation rows: their loss; their loss when perturbed; the equalised-odds gap
         between the groups in ``score_params["sensitive_features"]``; a dict of these with weights; or a differentiable

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from sklearn.utils.extmath import row_norms
 
 from skvalue._typing import Device
 from skvalue.adapters.feeds import Rows
@@ -13,7 +14,7 @@ from skvalue.gradients.objectives import Judges
 from skvalue.gradients.trajectory import Trajectory
 from skvalue.selection.facility import facility_location
 from skvalue.selection.quotas import apportion, choose_by_cell, top_by_stratum
-from skvalue.selection.refine import refine, unit_scale
+from skvalue.selection.refine import refine
 from skvalue.solvers.design import to_tensor
 from skvalue.solvers.linear import BatchedLinear
 
@@ -116,4 +117,9 @@ def steer(
 
 
 def side_by_side(*blocks: np.ndarray) -> np.ndarray:
-    return np.hstack([unit_scale(block) for block in blocks])
+    """Join blocks of columns, each centred and at a mean square norm of one."""
+    joined = np.hstack(blocks, dtype=np.float32)
+    for block in np.hsplit(joined, np.cumsum([part.shape[1] for part in blocks])[:-1]):
+        block -= block.mean(axis=0, dtype=float)
+        block /= np.sqrt(row_norms(block, squared=True).mean(dtype=float)) or 1
+    return joined

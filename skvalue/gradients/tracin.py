@@ -29,8 +29,9 @@ class TracIn(GradientValuator):
     Parameters
     ----------
     estimator : torch module, skorch net or boosted trees, default=None
-        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, in any shape, and must
-        end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        None is a small perceptron on skvalue's encoding of X. Your own network gets X as it is, also from a Dataset or
+        a dict, and must end in a ``torch.nn.Linear`` layer, with or without a softmax. A copy of it is trained.
+        One in a ``FrozenEstimator`` is read as it stands, or at the checkpoints of its :class:`CheckpointSelector`.
         XGBoost, LightGBM and scikit-learn's gradient boosting get X as it is too, and in a ``FrozenEstimator`` are not
         trained again. ``layers``, ``max_iter`` and ``device`` do not concern them.
     self_influence : bool, default=False

@@ -89,7 +89,7 @@ class Subsampler(BaseValuator):
         X : table of length n_samples
             Rows with the columns seen in :meth:`fit`.
         y : array-like of shape (n_samples,)
-            Their labels, of the classes seen in :meth:`fit`, or their targets.
+            Their labels, of the classes seen in :meth:`fit`, or their targets. None takes them from a Dataset.
         X_val, y_val : like X and y, default=None
             Rows to value against, in place of those that ``fit`` used.
         score_params : dict, default=None

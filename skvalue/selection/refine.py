@@ -15,11 +15,6 @@ RIDGE = 0.04
 SAFE_MARGIN = 0.7  # a row whose class leads by this much asks for nothing more
 
 
-def unit_scale(points: np.ndarray) -> np.ndarray:
-    centred = points - points.mean(axis=0)
-    return centred / np.float32(np.sqrt(np.mean(centred**2) * points.shape[1]) or 1)
-
-
 def _kernel(a: Tensor, b: Tensor) -> Tensor:
     squares = torch.addmm((b * b).sum(1), a, b.T, alpha=-2).add_((a * a).sum(1, keepdim=True))
     return squares.clamp_(0, 100).mul_(-SHARPNESS / np.log(2)).exp2_()
