@@ -51,8 +51,8 @@ def safe_score(model, task, rows):
 
 
 def subset_sizes():
-    """An SVM's accuracy on a subset of 4,000 rows; mean of USPS, Fashion-MNIST and Pol, with 200 validation rows. k-center
-    and GraNd are in their published form. Seconds are for choosing a fifth."""
+    """An SVM's accuracy on a subset of 4,000 rows; mean of USPS, Fashion-MNIST and Pol, with 200 validation rows.
+    k-center and GraNd are in their published form. Seconds are for choosing a fifth."""
     records = []
     for name in ("usps", "fashion_mnist", "pol"):
         for labels, task in (("clean", split(*encoded(name), 0, n=4000)), ("a fifth wrong", noisy_task(name, n=4000))):

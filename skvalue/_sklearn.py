@@ -1,7 +1,7 @@
 """The only place that touches scikit-learn's private API."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from copy import copy, deepcopy
 
 import numpy as np
@@ -18,6 +18,8 @@ from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, St
 from sklearn.utils._user_interface import _print_elapsed_time as print_elapsed_time
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 from sklearn.utils.validation import _num_samples
+
+from skvalue._typing import is_dict
 
 __all__ = [
     "BaseBagging",
@@ -41,7 +43,7 @@ __all__ = [
 
 def num_samples(X: object) -> int:
     """The number of rows, also in a dict of inputs."""
-    return int(_num_samples(next(iter(X.values()), ()) if isinstance(X, Mapping) else X))
+    return int(_num_samples(next(iter(X.values()), ()) if is_dict(X) else X))
 
 
 def route_to_steps(pipeline: Pipeline, method: str, params: dict[str, object]) -> Bunch:

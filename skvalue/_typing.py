@@ -25,3 +25,8 @@ Seed: TypeAlias = int | np.random.RandomState | None
 
 def is_sparse(X: object) -> TypeGuard[sparse.csr_array]:
     return sparse.issparse(X)
+
+
+def is_dict(X: object) -> TypeGuard[Mapping]:
+    """Whether X holds several inputs by name. One of scipy's sparse formats is a dict too."""
+    return isinstance(X, Mapping) and not sparse.issparse(X)

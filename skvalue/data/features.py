@@ -27,6 +27,7 @@ def as_table(X: Table, name: str = "X") -> Matrix | pd.DataFrame:
 
     Of a Dataset or a dict of inputs, return a sketch.
     """
+    X = X.tocsr() if is_sparse(X) else X
     if isinstance(X, Mapping) or is_records(X):
         X = Records.of(X).sketch()
     if is_polars(X):

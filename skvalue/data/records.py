@@ -9,7 +9,7 @@ from typing import TypeAlias, overload
 import numpy as np
 
 from skvalue._sklearn import num_samples
-from skvalue._typing import Column, Table
+from skvalue._typing import Column, Table, is_dict
 
 WIDTH = 256  # of a sketch, which holds a row of no more numbers exactly
 
@@ -26,7 +26,7 @@ def is_dataset(X: object) -> bool:
 
 
 def is_records(X: object) -> bool:
-    return isinstance(X, Mapping | Records) or is_dataset(X)
+    return is_dict(X) or isinstance(X, Records) or is_dataset(X)
 
 
 def lazily(X: Table) -> Table:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from skvalue._sklearn import num_samples, safe_indexing
-from skvalue._typing import Column, Params, Table, is_sparse
+from skvalue._typing import Column, Params, Table, is_dict, is_sparse
 from skvalue.data.records import Records, as_arrays, is_records
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def indexable(X: Table) -> Table:
 
 def take(X: Table, rows: np.ndarray) -> Table:
     """Select rows by position, keeping the container."""
-    if isinstance(X, Mapping):
+    if is_dict(X):
         return type(X)(**{name: part[rows] for name, part in X.items()})
     return X[rows] if isinstance(X, np.ndarray | Records) else safe_indexing(X, rows)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.utils.extmath import row_norms
 
@@ -72,8 +73,9 @@ def learnable(margins: np.ndarray, classes: np.ndarray, size: int) -> np.ndarray
 
     A network that is trained on few rows can only memorise the others, be they wrong or merely odd.
     """
-    share = min(1, max(LEAST_OFFERED, SPARE * size / len(classes)))
-    return np.union1d(np.flatnonzero(margins > 0), top_by_stratum(margins, classes, round(share * len(classes))))
+    n_better = pd.Series(margins).groupby(classes).rank(method="first", ascending=False).to_numpy() - 1
+    share = max(LEAST_OFFERED, SPARE * size / len(classes))
+    return np.flatnonzero((margins > 0) | (n_better < share * np.bincount(classes)[classes]))
 
 
 def contributions(trajectory: Trajectory, X: Rows, y: np.ndarray, judges: Judges, device: Device) -> np.ndarray:
