@@ -189,3 +189,10 @@ class Stream(IterableDataset):
 def test_bad_records_are_named(data, message):
     with pytest.raises(ValueError, match=message):
         sv.TracIn(perceptron()).fit(*data)
+
+
+def test_x_val_needs_the_form_of_x():
+    (X, y), (words, labels) = images(30), tokens(30)
+    for data, X_val in ((X, y), X[:, :, :5]), ((X, y), dataset(X, y)), ((words, labels), {"ids": words["ids"]}):
+        with pytest.raises(ValueError, match="in the same form"):
+            sv.TracIn(convnet()).fit(*data, X_val=X_val, y_val=data[1])

@@ -84,7 +84,7 @@ def _stacks(X: Rows) -> bool:
     with Seeded(0):
         items = list(X[:: len(X) // 32 + 1])
     parts = items[0].values() if isinstance(items[0], Mapping) else [items[0]]
-    return len({len(numbers_in(item)) for item in items}) == 1 and "O" not in map(_kind, parts)
+    return len({len(numbers_in(item)) for item in items}) == 1 and set(map(_kind, parts)) <= set("biuf")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from skvalue._sklearn import num_samples
 from skvalue._typing import Table, is_sparse
 from skvalue.audit.sheet import read_sheet, write_sheet
 from skvalue.base import BaseValuator
+from skvalue.data.records import is_records
 from skvalue.data.rows import as_pandas, check_order, indexable, take
 
 EXPLORED = 0.1  # of each round
@@ -62,7 +63,7 @@ class Reviewable(BaseValuator):
             the row itself.
         """
         rows = self.next_to_review(n)
-        if is_sparse(X) or getattr(X, "ndim", 1) > 2 or num_samples(X) != len(self._index):
+        if is_sparse(X) or is_records(X) or getattr(X, "ndim", 1) > 2 or num_samples(X) != len(self._index):
             raise ValueError(f"X must show each of the {len(self._index)} fitted rows in a line of texts or numbers.")
         check_order(None, report := self.report(), {"X": X})
         queue = report.iloc[rows][["label", "suggested", "confidence"]].assign(verdict=None)

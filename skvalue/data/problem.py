@@ -13,7 +13,7 @@ from skvalue.data.encoding import Encoding
 from skvalue.data.features import as_table
 from skvalue.data.folds import Folds, Split, linked_rows, read_cv
 from skvalue.data.inputs import Inputs, check_alike
-from skvalue.data.records import is_records, labels_of, lazily
+from skvalue.data.records import check_same_form, labels_of, lazily
 from skvalue.data.rows import (
     check_mask,
     check_order,
@@ -194,8 +194,7 @@ def build_problem(
     per_row = {"trusted": trusted, "sample_weight": sample_weight, "groups": groups, "sources": sources, "votes": votes}
     check_order(X, y, {**per_row, "probabilities": probabilities, **({} if X_val is not None else score_params or {})})
     if X_val is not None:
-        if is_records(lazily(X) if sketch else X) != is_records(lazily(X_val) if sketch else X_val):
-            raise ValueError("Only one of X and X_val is a Dataset or a dict of inputs. Pass both in the same form.")
+        check_same_form(X, X_val)
         check_alike(*tables)
         held = read_target(y_val, "y_val", num_samples(X_val))
         if (held.dtype.kind in "biuf") != (targets.dtype.kind in "biuf"):

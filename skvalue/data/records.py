@@ -44,6 +44,8 @@ def _seeded() -> AbstractContextManager:
 def _pair(dataset: Table, row: int) -> tuple[Item, object]:
     """A row's input, and its label or None."""
     item = dataset[row]
+    if isinstance(item, list) and len(item) == 2 and not np.isscalar(item[0]):  # and so no list of tokens
+        item = tuple(item)
     if not isinstance(item, tuple) or _descends_from(dataset, "SliceDataset"):
         return item, None
     if len(item) > 2:
@@ -183,3 +185,19 @@ def _folded(numbers: np.ndarray) -> np.ndarray:
     padded = np.zeros((max(-(-len(numbers) // WIDTH), 1), WIDTH), np.float32)
     padded.ravel()[: len(numbers)] = numbers
     return np.asarray(np.einsum("fw,fw->w", padded, _signs(len(padded))))
+
+
+def check_same_form(X: Table, X_val: Table) -> None:
+    """Refuse what a sketch would hide. A Dataset's rows may differ in size, and so may the inputs in a dict."""
+
+    def form(rows: Table) -> str:
+        if is_dict(rows):
+            return f"a dict of {sorted(rows)}"
+        if is_records(rows):
+            return "a Dataset"
+        return (
+            f"an array of rows of shape {getattr(rows, 'shape', ())[1:]}" if getattr(rows, "ndim", 2) > 2 else "a table"
+        )
+
+    if form(X) != form(X_val):
+        raise ValueError(f"X is {form(X)}, and X_val is {form(X_val)}. Pass both in the same form.")

@@ -15,7 +15,7 @@ from torch import Tensor
 from skvalue._sklearn import StrOptions
 from skvalue._typing import Column, Constraints, Table
 from skvalue.adapters.feeds import Feed, Rows
-from skvalue.adapters.kinds import samplers_of, task_of
+from skvalue.adapters.kinds import task_of
 from skvalue.adapters.losses import RowLoss
 from skvalue.adapters.nets import to_cpu
 from skvalue.adapters.samplers import sampler_follows
@@ -139,10 +139,9 @@ class GradientValuator(BaseValuator):
         """Train on some rows. The checkpoints that ``selector`` keeps are weighted by their learning rates."""
         if isinstance(self.estimator, FrozenEstimator):
             return self._take_trained(course)
-        problem, X, y = course.problem, course.X, course.y
+        problem, X, y, rows = course.problem, course.X, course.y, np.sort(rows)
         with Seeded(problem.seed + run, self._device()):
             net = make_net(self.estimator, X, len(rows), problem.n_classes, self.max_iter, self._device())
-            rows = np.sort(rows) if samplers_of(net) or hasattr(net, "iterator_train__shuffle") else rows
             with sampler_follows(net, rows, problem.n_rows):
                 train(net, X[rows], y[rows], problem.weights[rows], [selector, *callbacks], self.verbose)
         self.net_, self.n_iter_, self.n_fits_ = to_cpu(net), len(net.history), run + 1
@@ -167,17 +166,10 @@ class GradientValuator(BaseValuator):
             return trajectory
         self.checkpoints_, self.loss_curve_ = selector.checkpoints_, selector.loss_curve_
         self.checkpoint_weights_ = self._weights_of(selector)
-        states, fall = (
-            [checkpoint.state for checkpoint in self.checkpoints_],
-            self.loss_curve_.iloc[0] - self.loss_curve_,
-        )
-        progress = fall[[checkpoint.step for checkpoint in self.checkpoints_]].to_numpy() / (fall.max() or np.inf)
-        return replace(
-            trajectory,
-            states=states,
-            weights=self.checkpoint_weights_,
-            stages=tuple(zip(states, progress, strict=True)),
-        )
+        states = [checkpoint.state for checkpoint in self.checkpoints_]
+        fall = self.loss_curve_.iloc[0] - self.loss_curve_
+        stages = tuple((c.state, fall[c.step] / (fall.max() or np.inf)) for c in self.checkpoints_)
+        return replace(trajectory, states=states, weights=self.checkpoint_weights_, stages=stages)
 
     def _weights_of(self, selector: CheckpointSelector) -> np.ndarray:
         return np.array([checkpoint.learning_rate for checkpoint in selector.checkpoints_])

@@ -92,24 +92,15 @@ class Choosing(Reweighting):
 
     def __init__(self, judges: Judges, share: float, by_loss: bool, by_class: bool) -> None:
         super().__init__(judges, "last")
-        self.share, self.by_loss, self.by_class, self.classes = (
-            share,
-            by_loss,
-            by_class,
-            torch.zeros(0, dtype=torch.int64),
-        )
+        self.share, self.by_loss, self.by_class = share, by_loss, by_class
 
     def on_train_begin(self, net: NeuralNet, **kwargs: object) -> None:
         super().on_train_begin(net)
         self.embedding = Embedding(width := self.gradients_.last.in_features, self.by_loss).float()
-        groups = [("weigh", {"lr": 0.03})]
-        self.chooser = NeuralNet(
-            self.embedding, Harm, torch.optim.Adam, 1e-3, optimizer__param_groups=groups
-        ).initialize()
-        self.chosen, self.unit = (
-            torch.zeros(0, width + 1).float(),
-            float(self.gradients_.outcomes(self.held_)[1].mean()) or 1.0,
-        )
+        rates = {"lr": 1e-3, "optimizer__param_groups": [("weigh", {"lr": 0.03})]}
+        self.chooser = NeuralNet(self.embedding, Harm, torch.optim.Adam, **rates).initialize()
+        self.chosen, self.classes = torch.zeros(0, width + 1).float(), torch.zeros(0).long()
+        self.unit = float(self.gradients_.outcomes(self.held_)[1].mean()) or 1.0  # the loss before any training
 
     def on_batch_begin(self, net: NeuralNet, batch: Batch, training: bool = False, **kwargs: object) -> None:
         if not training:

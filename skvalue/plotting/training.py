@@ -36,7 +36,8 @@ class CheckpointDisplay(Display):
     @classmethod
     def from_estimator(cls, valuator: BaseEstimator, *, ax: Axes | None = None) -> Self:
         """Draw a fitted :class:`~skvalue.CheckSelSubsampler`, or another gradient method."""
-        require(valuator, "checkpoints_", "Pass a gradient method that trained a network.")
+        require(valuator, "loss_curve_", "Pass a gradient method that trained a network.")
+        require(valuator, "checkpoints_", "Pass one whose estimator is a network, and not boosted trees.")
         weights = pd.Series(valuator.checkpoint_weights_, [checkpoint.step for checkpoint in valuator.checkpoints_])
         return cls(pd.DataFrame({"loss": valuator.loss_curve_, "weight": weights})).plot(ax)
 
