@@ -68,27 +68,26 @@ def convnet_subsets():
 
 def subset_search():
     """A search over 20 settings (five learning rates, two batch sizes, dropout or none) of the convolutional net on
-    10,000 Fashion-MNIST images, for five epochs each, scored on 1,000 validation rows; the best is then trained on all
+    6,000 Fashion-MNIST images, for five epochs each, scored on 1,000 validation rows; the best is then trained on all
     the rows. Seconds include the choosing and that final fit. Means over two draws."""
     records = []
     for seed in (5, 6):
-        task = pictures("Fashion-MNIST", seed, 10_000, 1000)
-        modules = [quick(convnet((1, 28, 28), seed, dropout)) for dropout in (0.0, 0.3)]
-        grid = {"lr": [3e-4, 1e-3, 3e-3, 1e-2, 3e-2], "batch_size": [32, 128], "module": modules}
-        net = recipe(modules[0], 5)
-        sampler = sv.CheckSelSubsampler(net, subset_size=0.15, random_state=seed)
+        task = pictures("Fashion-MNIST", seed, 6000, 1000)
+        grid = {"lr": [3e-4, 1e-3, 3e-3, 1e-2, 3e-2], "batch_size": [32, 128], "module__dropout": [0.0, 0.3]}
+        net = recipe(lambda dropout=0.0: quick(convnet((1, 28, 28), seed, dropout)), 5)
+        sampler = sv.CheckSelSubsampler(net, subset_size=0.1, random_state=seed)
 
         def search(choose):
             rows = choose()
             X, y = np.r_[task.X[rows], task.X_val], np.r_[task.y[rows], task.y_val]
             folds = PredefinedSplit(np.r_[np.full(len(rows), -1), np.zeros(1000)])
             best = GridSearchCV(net, grid, cv=folds, refit=False).fit(X, y).best_params_
-            return deepcopy(net).set_params(**deepcopy(best)).fit(task.X, task.y)
+            return deepcopy(net).set_params(**best).fit(task.X, task.y)
 
         for way, choose in {
-            "all rows": lambda: np.arange(10_000),
-            "CheckSel's 15%": lambda: sampler.fit(task.X, task.y, **validation(task)).sample_indices_,
-            "a random 15%": lambda: np.arange(1500),
+            "all rows": lambda: np.arange(6000),
+            "CheckSel's tenth": lambda: sampler.fit(task.X, task.y, **validation(task)).sample_indices_,
+            "a random tenth": lambda: np.arange(600),
         }.items():
             torch.manual_seed(seed)
             model, seconds = timed(lambda: search(choose))
