@@ -153,24 +153,26 @@ def test_bare_modules_get_their_criterion(module):
 
 
 @pytest.mark.parametrize("batched", [False, True])
-def test_a_sampler_names_the_same_rows_when_others_are_left_out(batched):
-    seen, sampler = set(), SubsetRandomSampler(range(0, 120, 2))
+@pytest.mark.parametrize("split", [None, ValidSplit(5, stratified=True)])
+def test_a_sampler_names_the_same_rows_when_others_are_left_out(batched, split):
+    seen, sampler = set(), SubsetRandomSampler(range(0, 96, 2))
 
     def collate(items):
         seen.update(float(row[0]) for row, _ in items)
         return default_collate(items)
 
     draws = {"iterator_train__batch_sampler": BatchSampler(sampler, 16, False), "iterator_train__batch_size": 1}
-    estimator = net(train_split=None, iterator_train__collate_fn=collate)
+    estimator = net(train_split=split, iterator_train__collate_fn=collate)
     estimator.set_params(**draws if batched else {"iterator_train__sampler": sampler})
+    clone(estimator).fit(X32, Y)
+    plain = seen.copy()
+    seen.clear()
     sv.TracIn(estimator, random_state=0).fit(X, Y)
     sv.ValuedClassifier(sv.KCenterSubsampler(0.5), estimator).fit(X, Y)
-    assert len(seen) > 40
-    assert seen <= set(X32[::2, 0].tolist())
+    assert len(seen) > 30
+    assert seen <= plain
     with pytest.raises(ValueError, match="sampler names rows by position"):
         sv.DataBanzhaf(estimator).fit(X, Y)
-    with pytest.raises(ValueError, match="train_split"):
-        sv.TracIn(estimator.set_params(train_split=ValidSplit())).fit(X, Y)
 
 
 @pytest.mark.parametrize("split", [ValidSplit(5, stratified=True), ValidSplit(0.2, stratified=True)])

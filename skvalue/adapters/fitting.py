@@ -78,7 +78,7 @@ class Walk:
     ) -> None:
         n_rows = num_samples(X)
         self.task, self.given = task or task_of(steps[-1].estimator), y
-        self.steps, self.material = steps, Material(X, y, classes, seed, np.arange(n_rows), n_rows)
+        self.steps, self.material = steps, Material(X, y, classes, seed, np.arange(n_rows), y, n_rows)
         self.done: list[BaseEstimator] = []  # the fitted steps that preprocess held-out rows
         self.counted: list[Column] = []  # the user's weights that are in the lesson already
 

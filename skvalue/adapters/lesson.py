@@ -54,6 +54,7 @@ class Material:
     classes: np.ndarray | None  # that the model must know of; None unless it classifies
     seed: int  # for a network
     kept: np.ndarray  # positions among the rows that came in, to which per-row arguments belong
+    y_given: Column  # of all those rows
     n_given: int
     lesson: Lesson | None = None  # of positions in this X; None while all rows count alike
 

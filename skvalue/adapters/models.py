@@ -30,7 +30,7 @@ def _fit(model: BaseEstimator, material: Material, params: dict[str, object], fi
     with ExitStack() as changes:
         changes.enter_context(splits_follow(model, material.kept, material.n_given))
         if isinstance(model, AnyDataNet):
-            changes.enter_context(sampler_follows(model.estimator, material.kept, material.n_given))
+            changes.enter_context(sampler_follows(model.estimator, material.kept, material.y_given))
         takes_groups = isinstance(model, BaseSearchCV) or (is_routed and members(model))
         if "groups" in params and splits_by_group(model) and not takes_groups:
             # It would take them only with routing on, and then refuse weights that its scorer has not asked for.

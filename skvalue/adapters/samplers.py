@@ -1,14 +1,17 @@
 """A net's sampler and its validation split, when not all the rows reach it."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from copy import copy
+from functools import partial
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from skorch import NeuralNet
 from skorch.dataset import ValidSplit
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, Subset
 
+from skvalue._typing import Column
 from skvalue.adapters.kinds import samplers_of
 from skvalue.adapters.splits import set_meanwhile
 from skvalue.runtime.quiet import quiet
@@ -27,16 +30,27 @@ class Followed:
                 yield found[found >= 0].tolist() if found.ndim else int(found)
 
 
-def sampler_follows(net: BaseEstimator, kept: np.ndarray, n_given: int) -> AbstractContextManager[None]:
-    """Inside the block, a net's sampler names the same rows among those that are kept."""
-    samplers, places = {} if np.array_equal(kept, np.arange(n_given)) else samplers_of(net), np.full(n_given, -1)
-    if samplers and isinstance(net.train_split, ValidSplit):
-        raise ValueError(
-            "The net's sampler names positions among the rows that train_split leaves, which change as skvalue leaves "
-            "rows out. Set train_split=None, or a predefined_split."
-        )
-    places[kept] = np.arange(len(kept))
-    return set_meanwhile(net, **{name: Followed(sampler, places) for name, sampler in samplers.items()})
+def _split_at(parts: list[np.ndarray], dataset: Dataset, y: np.ndarray) -> tuple[Dataset, ...]:
+    return tuple(Subset(dataset, rows.tolist()) for rows in parts)
+
+
+def _places(rows: np.ndarray, n_rows: int) -> np.ndarray:
+    """The position of each row among these, or -1."""
+    places = np.full(n_rows, -1)
+    places[rows] = np.arange(len(rows))
+    return places
+
+
+def sampler_follows(net: BaseEstimator, kept: np.ndarray, y: Column) -> AbstractContextManager[None]:
+    """Inside the block, a net's sampler names the same rows among those that are kept. y is of all the given rows."""
+    if not (samplers := samplers_of(net)) or np.array_equal(kept, np.arange(len(y))):
+        return nullcontext()
+    places, changes = _places(kept, len(y)), dict[str, object]()
+    if isinstance(net.train_split, ValidSplit):  # the sampler numbers the training part of the split of all the rows
+        train, valid = (places[part.indices] for part in net.train_split(np.arange(len(y)), np.asarray(y)))
+        changes["train_split"] = partial(_split_at, [train[train >= 0], valid[valid >= 0]])
+        places = _places(np.flatnonzero(train >= 0), len(train))
+    return set_meanwhile(net, **changes, **{name: Followed(sampler, places) for name, sampler in samplers.items()})
 
 
 def _twice(dataset: Dataset, y: np.ndarray) -> tuple[Dataset, Dataset]:
@@ -47,9 +61,11 @@ def feasible_split(net: NeuralNet, y: np.ndarray) -> object:
     """The net's ``train_split``; or, where the rows are too few for that, what gives its callbacks a loss to watch."""
     if not isinstance(net.train_split, ValidSplit) or not isinstance(net.train_split.cv, int | float):
         return net.train_split
+    trial = copy(net.train_split)
+    trial.random_state = 0  # or it would draw from numpy's global generator
     try:
         with quiet():
-            net.train_split(np.arange(len(y)), y)
+            trial(np.arange(len(y)), y)
     except ValueError:
         if not net.callbacks:
             return None

@@ -142,7 +142,7 @@ class GradientValuator(BaseValuator):
         problem, X, y, rows = course.problem, course.X, course.y, np.sort(rows)
         with Seeded(problem.seed + run, self._device()):
             net = make_net(self.estimator, X, len(rows), problem.n_classes, self.max_iter, self._device())
-            with sampler_follows(net, rows, problem.n_rows):
+            with sampler_follows(net, rows, y[: problem.n_rows]):
                 train(net, X[rows], y[rows], problem.weights[rows], [selector, *callbacks], self.verbose)
         self.net_, self.n_iter_, self.n_fits_ = to_cpu(net), len(net.history), run + 1
         return self._follow(course, selector)
