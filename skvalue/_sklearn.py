@@ -1,10 +1,11 @@
 """The only place that touches scikit-learn's private API."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.base import _fit_context as fit_context
 from sklearn.ensemble._bagging import BaseBagging
@@ -18,8 +19,6 @@ from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, St
 from sklearn.utils._user_interface import _print_elapsed_time as print_elapsed_time
 from sklearn.utils.validation import _check_feature_names_in as check_feature_names_in
 from sklearn.utils.validation import _num_samples
-
-from skvalue._typing import is_dict
 
 __all__ = [
     "BaseBagging",
@@ -43,7 +42,7 @@ __all__ = [
 
 def num_samples(X: object) -> int:
     """The number of rows, also in a dict of inputs."""
-    return int(_num_samples(next(iter(X.values()), ()) if is_dict(X) else X))
+    return int(_num_samples(next(iter(X.values()), ()) if isinstance(X, Mapping) and not issparse(X) else X))
 
 
 def route_to_steps(pipeline: Pipeline, method: str, params: dict[str, object]) -> Bunch:

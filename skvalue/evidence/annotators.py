@@ -110,7 +110,7 @@ def hear_crowd(
         terms = np.log(_confusions(votes, pairs, beliefs, others * np.exp(lifts)) + 1e-9) + lifts
         heard = totals(votes.rows, terms, n_rows)
         rest = heard[votes.rows] - terms
-        before, truth = truth, np.where(known[:, None], truth, softmax(prior + worth * heard, axis=1))
+        before, truth = truth, np.where(known[:, None], truth, softmax(prior + heard, axis=1))
         if np.abs(truth - before).sum(axis=1).mean() < SETTLED:
             break
     return prior, worth * heard
